@@ -7,6 +7,7 @@ __all__ = [
     "MANIFEST",
     "project_root",
     "locate",
+    "cache_folder",
     "starter_folder",
     "atomic",
     "write_bytes",
@@ -21,6 +22,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from platformdirs import user_cache_path
 
 # %% ../../nbs/core/files.ipynb #b3c4033b
 MANIFEST = "data_manifest.csv"
@@ -37,6 +40,12 @@ def locate(path: str | Path) -> Path:
     path = Path(path).expanduser()
     in_project = project_root() / path
     return in_project if not path.exists() and in_project.exists() else path.absolute()
+
+
+def cache_folder() -> Path:
+    """Where everything that can be computed again is kept: `$SED_NB_CACHE`, or the user's cache."""
+    chosen = os.environ.get("SED_NB_CACHE")
+    return Path(chosen).expanduser() / "sed_nb" if chosen else user_cache_path("sed_nb")
 
 
 def starter_folder() -> Path:
