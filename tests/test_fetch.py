@@ -1,0 +1,402 @@
+"""Fetching, from a loopback server that stands in for both Zenodo and YouTube."""
+
+import io
+import json
+import re
+import shutil
+import subprocess
+import tarfile
+import threading
+import zipfile
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import soundfile as sf
+from filelock import FileLock
+from scipy.signal import correlate
+
+from sed_nb.core.errors import UserError
+from sed_nb.data import fetch, youtube
+from sed_nb.data.audit import check
+from sed_nb.data.download import Remote, download, unpack
+from sed_nb.data.fetch import fetch_dataset
+from sed_nb.data.manifest import find_dataset
+from sed_nb.data.youtube import Clip, diagnose, fetch_clip
+
+needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="ffmpeg is not installed")
+STRONG = "filename\tonset\toffset\tevent_label\n"
+NOISE = np.random.default_rng(0).bytes(400_000)
+
+
+class Handler(BaseHTTPRequestHandler):
+    """Serves `server.files` by their last name. A (status, reason) pair is a refusal."""
+
+    def do_GET(self):
+        server, name = self.server, self.path.rpartition("/")[2]
+        content = server.files.get(name, (404, "Not Found"))
+        asked = re.match(r"bytes=(\d+)-", self.headers.get("Range", "")) if server.ranges else None
+        start = int(asked[1]) if asked else 0
+        if self.command == "GET":
+            server.gets.append((name, start))
+        if isinstance(content, tuple):
+            self.send_error(*content)
+            return
+        self.send_response(206 if asked else 200)
+        if asked:
+            self.send_header("Content-Range", f"bytes {start}-{len(content) - 1}/{len(content)}")
+        self.send_header("Content-Length", str(len(content) - start))
+        self.send_header("Content-Type", "application/x-data" if "." in name else "text/html")
+        self.send_header("ETag", f'"{hash(content)}"')
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(content[start : server.breaks_at(name, start)])
+
+    do_HEAD = do_GET
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture(autouse=True)
+def server(tmp_path, monkeypatch):
+    """Every test is in an empty project, with both hosts replaced by this server."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.files, server.gets, server.ranges = {}, [], True
+        server.breaks_at = lambda name, start: None
+        server.handle_error = lambda *_: None  # ffmpeg hangs up once it has its seconds
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setattr(fetch, "ZENODO", server.url)
+        monkeypatch.setattr(youtube, "WATCH", f"{server.url}/watch/")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.chdir(tmp_path)
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def wav(seed, seconds=1.0, rate=8000):
+    file = io.BytesIO()
+    noise = np.random.default_rng(seed).uniform(-0.3, 0.3, round(seconds * rate))
+    sf.write(file, noise, rate, format="WAV")
+    return file.getvalue()
+
+
+def tarred(files, links=()):
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=0) as tar:
+        for name, target in links:
+            link = tarfile.TarInfo(name)
+            link.type, link.linkname = tarfile.SYMTYPE, target
+            tar.addfile(link)
+        for name, content in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            tar.addfile(member, io.BytesIO(content))
+    return packed.getvalue()
+
+
+def zipped(files):
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return packed.getvalue()
+
+
+def clip_name(word):
+    return f"Y{word:_<11}_1.000_3.000.wav"
+
+
+def publish_video(server, word, sound, seconds, suffix="wav"):
+    """A page that yt-dlp's generic extractor understands, and the sound that it points to."""
+    video = f"{word:_<11}"
+    facts = {"@context": "https://schema.org", "@type": "VideoObject", "name": video}
+    facts |= {"contentUrl": f"{server.url}/{video}.{suffix}", "duration": f"PT{seconds}S"}
+    page = f'<html><script type="application/ld+json">{json.dumps(facts)}</script></html>'
+    server.files |= {video: page.encode(), f"{video}.{suffix}": sound}
+
+
+def publish_desed(server, metadata=None):
+    """A DESED of one clip to a split, and one more weak clip."""
+    metadata = metadata or {
+        "validation/validation.tsv": f"{STRONG}{clip_name('val')}\t0\t1\tDog\n".encode(),
+        "train/weak.tsv": (
+            f"filename\tevent_labels\n{clip_name('-weak')}\tDog\n{clip_name('other')}\tDog\n"
+        ).encode(),
+        "train/unlabel_in_domain.tsv": f"filename\n{clip_name('unl')}\n".encode(),
+    }
+    labels, synthetic = f"{STRONG}0.wav\t0\t1\tDog\n".encode(), {}
+    for seed, part in enumerate(["train", "validation"]):
+        place = f"{part}/synthetic21_{part}/soundscapes"
+        synthetic[f"dcase_synth/audio/{place}/0.wav"] = wav(seed)
+        synthetic[f"dcase_synth/metadata/{place}.tsv"] = labels
+    public = {"audio/eval/public/0.wav": wav(2), "metadata/eval/public.tsv": labels}
+    server.files |= {
+        "audioset_metadata.tar.gz": tarred({f"metadata/{n}": c for n, c in metadata.items()}),
+        "audioset_strong.tsv": f"{STRONG}{clip_name('strong')}\t0\t1\tDog\n".encode(),
+        "dcase_synth.zip": zipped(synthetic),
+        "DESED_public_eval.tar.gz": tarred(public | {"license_public_eval.tsv": b"terms"}),
+        "DESED_synth_soundbank.tar.gz": tarred(
+            {"./synthetic/audio/train/soundbank/foreground/Dog/a.wav": wav(3)}
+        ),
+    }
+
+
+@pytest.fixture
+def videos(monkeypatch):
+    """Stands in for `fetch_clip`. Set a video's error message in `.errors`; see `.asked`."""
+
+    def fake(clip):
+        fake.asked.append(clip.video)
+        if message := fake.errors.get(clip.video, fake.errors.get("*")):
+            return diagnose(message), message
+        clip.path.parent.mkdir(parents=True, exist_ok=True)
+        clip.path.write_bytes(wav(list(clip.video.encode())))
+        return "saved", ""
+
+    fake.asked, fake.errors = [], {}
+    monkeypatch.setattr(youtube, "fetch_clip", fake)
+    monkeypatch.setattr(fetch, "require_tools", lambda: None)
+    return fake
+
+
+def listed(name):
+    return pd.read_csv(Path("data/desed", name), sep="\t")["filename"].tolist()
+
+
+@needs_ffmpeg
+def test_a_fetched_desed_is_found_and_checked(server, tmp_path):
+    publish_desed(server)
+    for seed, word in enumerate(["val", "-weak", "unl", "strong"], 10):
+        publish_video(server, word, wav(seed, 5), 5)
+    server.files["other______"] = (404, "Video unavailable")
+
+    folder = fetch_dataset("desed")
+
+    assert folder == tmp_path / "data/desed"
+    assert listed(fetch.GONE) == [clip_name("other")] and listed(fetch.FAILED) == []
+    result = check(find_dataset("desed"))
+    assert result.ok and not result.dataset.absent
+    names = ["synthetic", "weak", "unlabelled", "tuning", "validation", "public"]
+    assert result.table()["used"].to_dict() == dict.fromkeys(names, 1)
+    assert result.splits[1].missing == [clip_name("other")]
+    assert (folder / "audio/train/strong_label_real" / clip_name("strong")).exists()
+    assert (folder / "audio/train/soundbank/foreground/Dog/a.wav").exists()
+    assert (folder / "about/DESED_public_eval/license_public_eval.tsv").read_bytes() == b"terms"
+    assert {path.suffix for path in (folder / fetch.WORK).iterdir()} <= {".receipt", ""}
+
+    server.gets.clear()
+    assert fetch_dataset("desed", confirm=pytest.fail) == folder and not server.gets
+
+
+def test_the_real_label_files(server, videos, shared):
+    files = ["validation/validation.tsv", "train/weak.tsv", "train/unlabel_in_domain.tsv"]
+    publish_desed(server, {name: (shared / "desed-metadata" / name).read_bytes() for name in files})
+    tables = [pd.read_csv(shared / "desed-metadata" / name, sep="\t") for name in files]
+    names = [table["filename"].unique() for table in tables]
+    videos.errors = {"*": "HTTP Error 429: Too Many Requests", names[0][0][1:12]: "Private video"}
+    with pytest.raises(UserError, match="limiting requests"):
+        fetch_dataset("desed")
+
+    assert listed(fetch.GONE) == [names[0][0]] and listed(fetch.FAILED) == [names[0][1]]
+    assert [len(own) for own in names] == [clip_set.clips for clip_set in fetch.CLIP_SETS[:3]]
+    clips, _ = fetch._lacking_clips(Path("data/desed"))
+    spelled = [f"Y{clip.video}_{clip.start:.3f}_{clip.end:.3f}.wav" for clip in clips]
+    assert spelled == [*np.concatenate(names)[1:], clip_name("strong")]
+
+
+def test_the_size_comes_first_and_declining_writes_nothing(server, videos, tmp_path, capsys):
+    publish_desed(server)
+    server.files["dcase_synth.zip"] = NOISE
+    statements = []
+
+    def decline(statement):
+        statements.append(statement)
+        assert statement in capsys.readouterr().err
+        return False
+
+    assert fetch_dataset("desed", confirm=decline) is None
+    assert "400kB  dcase_synth.zip" in statements[0] and "18.2GB  20,628 clips" in statements[0]
+    assert not server.gets and not videos.asked and not list(tmp_path.iterdir())
+
+
+def test_failures_are_tried_again_and_gone_clips_are_not(server, videos):
+    publish_desed(server)
+    videos.errors = {"val________": "Connection reset by peer", "other______": "Video unavailable"}
+    with pytest.raises(UserError, match="1 clip failed"):
+        fetch_dataset("desed")
+    assert listed(fetch.GONE) == [clip_name("other")] and listed(fetch.FAILED) == [clip_name("val")]
+
+    videos.errors, videos.asked = {}, []
+    folder = fetch_dataset("desed")
+    assert videos.asked == ["val________"] and listed(fetch.FAILED) == []
+
+    (folder / fetch.GONE).unlink()
+    fetch_dataset("desed")
+    assert videos.asked[1:] == ["other______"] and listed(fetch.GONE) == []
+
+
+def test_a_run_of_failures_stops_but_cannot_block_the_rest(server, videos, monkeypatch):
+    monkeypatch.setattr(youtube, "MAX_FAILURES", 2)
+    publish_desed(server)
+    videos.errors = {"*": "Network is unreachable"}
+    with pytest.raises(UserError, match="2 clips failed in a row"):
+        fetch_dataset("desed")
+    assert listed(fetch.GONE) == []
+
+    videos.errors = dict.fromkeys(["val________", "-weak______"], "Some new error")
+    with pytest.raises(UserError):
+        fetch_dataset("desed")
+    assert len(list(Path("data/desed/audio").rglob("Y*.wav"))) == 3
+
+
+def test_one_lost_file_stops_no_other_and_edits_are_kept(server, videos, tmp_path):
+    publish_desed(server)
+    bank, folder = server.files.pop("DESED_synth_soundbank.tar.gz"), tmp_path / "other disk"
+    with pytest.raises(UserError, match="soundbank.tar.gz: cannot be reached. 404"):
+        fetch_dataset("desed", folder)
+    assert check(find_dataset(folder)).ok
+
+    server.files["DESED_synth_soundbank.tar.gz"], server.gets = bank, []
+    (folder / "audio/eval/public/0.wav").unlink()
+    (folder / "metadata/eval/public.tsv").write_text("corrected")
+    fetch_dataset("desed", folder)
+    assert [name for name, _ in server.gets] == list(fetch.FILES)[-2:]
+    assert (folder / "audio/eval/public/0.wav").read_bytes() == wav(2)
+    assert (folder / "metadata/eval/public.tsv").read_text() == "corrected"
+
+
+def test_with_no_server_no_folder_is_made(tmp_path, videos):
+    with pytest.raises(UserError, match="cannot be reached"):
+        fetch_dataset("desed")
+    assert not list(tmp_path.iterdir())
+
+
+def test_two_fetches_do_not_share_a_folder(server, videos, tmp_path):
+    publish_desed(server)
+    with FileLock(tmp_path / fetch.WORK / "lock"), pytest.raises(UserError, match="another fetch"):
+        fetch_dataset("desed", tmp_path)
+
+
+@pytest.mark.parametrize("tool", ["yt-dlp", "ffmpeg"])
+def test_a_lacking_tool_is_named_before_any_download(server, monkeypatch, tool):
+    publish_desed(server)
+    monkeypatch.setattr(youtube, "find_spec", lambda _: tool != "yt-dlp")
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(UserError, match=tool):
+        fetch_dataset("desed")
+    assert not server.gets
+
+
+def test_demo_is_written_into_the_project(tmp_path, monkeypatch):
+    ensure_demo = fetch.ensure_demo
+    monkeypatch.setattr(fetch, "ensure_demo", lambda folder: ensure_demo(folder, scale=0.01))
+    assert fetch_dataset("demo") == tmp_path / "data/demo"
+    dataset = find_dataset("demo")
+    assert dataset.synthetic and check(dataset).ok
+
+
+def test_a_label_file_cannot_name_a_clip_outside_its_folder(tmp_path):
+    (tmp_path / "weak.tsv").write_text(f"filename\n../{clip_name('a')}\n")
+    with pytest.raises(UserError, match="weak.tsv, row 2: .* not of the form"):
+        youtube.listed_clips(tmp_path / "weak.tsv", tmp_path / "audio")
+
+
+def test_a_connection_that_keeps_breaking_is_resumed(server, tmp_path):
+    server.files["a.zip"], server.breaks_at = NOISE, lambda name, start: start + 2**17
+    download(Remote.ask(f"{server.url}/a.zip"), tmp_path / "a.zip")
+    assert (tmp_path / "a.zip").read_bytes() == NOISE
+    assert [start for _, start in server.gets] == list(range(0, len(NOISE), 2**17))
+
+
+@pytest.mark.parametrize("since", ["nothing changed", "no ranges", "a new version"])
+def test_a_later_attempt_continues(server, tmp_path, since):
+    server.files["a.zip"], server.breaks_at = NOISE, lambda name, start: 2**17
+    with pytest.raises(UserError, match="the download stopped"):
+        download(Remote.ask(f"{server.url}/a.zip"), tmp_path / "a.zip")
+    assert not (tmp_path / "a.zip").exists()
+
+    server.breaks_at, server.ranges = lambda name, start: None, since != "no ranges"
+    if since == "a new version":
+        server.files["a.zip"] = NOISE[::-1]
+    download(Remote.ask(f"{server.url}/a.zip"), tmp_path / "a.zip")
+    assert (tmp_path / "a.zip").read_bytes() == server.files["a.zip"]
+    assert server.gets[-1][1] == (2**17 if since == "nothing changed" else 0)
+
+
+@pytest.mark.parametrize("name, pack", [("a.zip", zipped), ("a.tar.gz", tarred)])
+class TestUnpack:
+    def test_a_damaged_archive_yields_no_file(self, tmp_path, name, pack):
+        content = bytearray(pack({"first.wav": b"whole", "second.wav": NOISE}))
+        content[20_000] ^= 1
+        (tmp_path / name).write_bytes(content)
+        with pytest.raises(UserError, match="damaged"):
+            unpack(tmp_path / name, tmp_path / "target")
+        assert not list(tmp_path.iterdir())
+
+    @pytest.mark.parametrize(
+        "member", ["../out.txt", "a/../../out.txt", "..\\out.txt", "{}/out.txt"]
+    )
+    def test_nothing_lands_outside(self, tmp_path, name, pack, member):
+        (tmp_path / name).write_bytes(pack({"in.txt": b"", member.format(tmp_path): b""}))
+        with pytest.raises(UserError, match="outside the target"):
+            unpack(tmp_path / name, tmp_path / "target")
+        assert list(tmp_path.iterdir()) == [tmp_path / name]
+
+
+def test_links_in_an_archive_are_not_followed(tmp_path):
+    (tmp_path / "a.tar.gz").write_bytes(tarred({"up/a.txt": b""}, links=[("up", str(tmp_path))]))
+    assert unpack(tmp_path / "a.tar.gz", tmp_path / "target") == ["up/a.txt"]
+    assert not (tmp_path / "a.txt").exists() and not (tmp_path / "target/up").is_symlink()
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize("suffix", ["webm", "m4a"])  # the two that YouTube serves
+def test_a_clip_is_cut_at_its_seconds(server, tmp_path, suffix):
+    (tmp_path / "whole.wav").write_bytes(wav(0, 8, 44100))
+    subprocess.run(["ffmpeg", "-v", "error", "-i", "whole.wav", f"whole.{suffix}"], check=True)
+    publish_video(server, "a", (tmp_path / f"whole.{suffix}").read_bytes(), 8, suffix)
+    assert fetch_clip(Clip(tmp_path / "clip.wav", "a__________", 5, 7)) == ("saved", "")
+
+    (clip, rate), (whole, _) = sf.read("clip.wav"), sf.read("whole.wav")
+    assert rate == 44100 and len(clip) / rate == pytest.approx(2, abs=0.01)
+    assert correlate(whole, clip, "valid").argmax() / rate == pytest.approx(5, abs=0.01)
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize(
+    "seconds, breaks_at, outcome", [(4, None, "saved"), (1, None, "gone"), (9, 64_000, "failed")]
+)
+def test_a_short_clip_is_kept_only_if_its_video_is_short(server, seconds, breaks_at, outcome):
+    publish_video(server, "a", wav(0, seconds), seconds)
+    server.breaks_at = lambda name, start: breaks_at
+    assert fetch_clip(Clip(Path("clip.wav"), "a__________", 2, 7))[0] == outcome
+    assert Path("clip.wav").exists() == (outcome == "saved")
+
+
+@pytest.mark.parametrize("status, outcome", [(429, "limited"), (503, "failed"), (404, "failed")])
+def test_an_http_error_is_not_a_lost_video(server, status, outcome):
+    server.files["a"] = (status,)
+    assert fetch_clip(Clip(Path("clip.wav"), "a", 0, 1))[0] == outcome
+
+
+@pytest.mark.parametrize(
+    "message, outcome",
+    [
+        ("Video unavailable", "gone"),
+        ("Private video. Sign in if you've been granted access to this video", "gone"),
+        ("This video has been removed for violating YouTube's Terms of Service", "gone"),
+        ("Sign in to confirm your age", "gone"),
+        ("Sign in to confirm you’re not a bot", "limited"),
+        ("Video unavailable. This content isn’t available.", "limited"),
+        ("Video unavailable. YouTube is requiring a captcha challenge before playback", "limited"),
+        ("Unable to download API page: Temporary failure in name resolution", "failed"),
+        ("Requested format is not available", "failed"),
+        ("ffmpeg exited with code 1", "failed"),
+    ],
+)
+def test_what_a_message_means(message, outcome):
+    assert diagnose(f"ERROR: [youtube] abcdefghijk: {message}") == outcome
