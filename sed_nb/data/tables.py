@@ -16,9 +16,10 @@ __all__ = [
     "Sheet",
 ]
 
-# %% ../../nbs/data/tables.ipynb #3c943eb5
+# %% ../../nbs/data/tables.ipynb #9c95c8b0
 import csv
 import io
+import logging
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -31,8 +32,9 @@ from bs4 import UnicodeDammit
 
 from ..core.errors import UserError
 
-# %% ../../nbs/data/tables.ipynb #0e5ac790
+# %% ../../nbs/data/tables.ipynb #ebbf7729
 MAX_BYTES = 64_000_000  # over a million events; DESED's validation labels take 0.2 MB
+logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # it warns of every empty file
 
 
 def read_text(path: Path) -> tuple[str, str]:
@@ -45,10 +47,7 @@ def read_text(path: Path) -> tuple[str, str]:
     if len(content) > MAX_BYTES:
         raise UserError(f"{path}: is over the limit of {MAX_BYTES // 10**6} MB for a table.")
     decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
-    text = decoded.unicode_markup if content else ""
-    if text is None or "\0" in text:
-        raise UserError(f"{path}: is not plain text. Save it as CSV or TSV, in UTF-8.")
-    return text.replace("\ufeff", ""), decoded.original_encoding or "utf-8"
+    return str(decoded.unicode_markup), str(decoded.original_encoding)
 
 
 # %% ../../nbs/data/tables.ipynb #3c757555
@@ -157,7 +156,7 @@ class Table:
                 yield line, {name: cells[index] for name, index in columns.items()}
 
 
-# %% ../../nbs/data/tables.ipynb #e5fce297
+# %% ../../nbs/data/tables.ipynb #48f03dc1
 DELIMITERS = "\t;,|"
 TOP_ROWS = 50  # how far down a header may be
 
@@ -167,7 +166,10 @@ class Sheet:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.text = re.sub(r"\r\n?", "\n", read_text(path)[0])
+        # Files that were joined end to end keep their byte-order marks.
+        self.text = re.sub(r"\r\n?", "\n", read_text(path)[0]).replace("\ufeff", "")
+        if "\0" in self.text:
+            raise UserError(f"{path}: is not plain text. Save it as CSV or TSV, in UTF-8.")
         top = self.text[:100_000].split("\n")
         lines = list(islice(((n, s) for n, s in enumerate(top, 1) if s.strip()), TOP_ROWS))
         self.top = {delimiter: list(self._rows(lines, delimiter)) for delimiter in DELIMITERS}
