@@ -12,7 +12,7 @@ from sed_nb.core.grid import TimeGrid
 from sed_nb.core.scores import FrameScores
 from sed_nb.scoring.bootstrap import Bootstrap, f1_intervals, paired_differences, psds_interval
 from sed_nb.scoring.metrics import Counts, evaluate
-from sed_nb.scoring.psds import psds_from_scores, sweep_scores
+from sed_nb.scoring.psds import psds_from_scores, sweep_operating_points, sweep_scores
 from sed_nb.scoring.summary import INTERVAL_KEYS, headline_scores
 
 
@@ -129,7 +129,17 @@ def test_psds_interval_equals_scoring_each_draw_afresh(scenario):
         drawn = replace(scores, values=scores.values.reshape(60, 30, 2)[rows].reshape(-1, 2))
         values.append(psds_from_scores(labels, drawn, scenario).value)
     found = psds_interval(sweep_scores(reference, scores, [scenario])[0], bootstrap)
-    assert found == pytest.approx(np.quantile(values, [0.025, 0.975]), abs=1e-3)
+    shift = psds_from_scores(reference, scores, scenario).value - np.median(values)
+    assert found == pytest.approx(np.quantile(values, [0.025, 0.975]) + shift, abs=1e-3)
+
+
+def test_psds_interval_holds_the_score_when_classes_are_many_and_rare():
+    truth = event_table((f"{i}.wav", 1, 2, f"class {i % 100}") for i in range(800))
+    reference = Labels.strong(truth)
+    durations = dict.fromkeys(reference.filenames, 10)
+    (sweep,) = sweep_operating_points(reference, [truth[:600]], durations, ["psds1"])
+    low, high = psds_interval(sweep, Bootstrap(resamples=100))
+    assert low < 0.75 < high and sweep.psds().value == pytest.approx(0.75)
 
 
 def test_headline_scores_extend_evaluate():

@@ -148,9 +148,10 @@ def paired_differences(a: Counts, b: Counts, bootstrap: Bootstrap = DEFAULT) -> 
     return Differences(macro, micro, b.f1 - a.f1, a.classes, intervals)
 
 
-# %% ../../nbs/scoring/bootstrap.ipynb #396c02fe
+# %% ../../nbs/scoring/bootstrap.ipynb #54897ae6
 def psds_interval(sweep: Sweep, bootstrap: Bootstrap = DEFAULT) -> Interval | None:
     """The interval of a sweep's PSDS; None if too few recordings have events."""
     width = max(max(ledger.alarms.shape) for ledger in sweep.ledgers.values())
-    scores = [sweep.resampled(weights) for weights in bootstrap.weights(len(sweep.hours), width)]
-    return bootstrap.interval(np.concatenate(scores), int(sweep.references.any(1).sum()))
+    scores = np.concatenate([*map(sweep.resampled, bootstrap.weights(len(sweep.hours), width))])
+    centred = np.clip(scores - np.nanmedian(scores) + sweep.psds().value, 0, 1)
+    return bootstrap.interval(centred, int(sweep.references.any(1).sum()))
