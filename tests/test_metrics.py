@@ -138,7 +138,8 @@ def test_a_name_that_sed_eval_would_erase_is_refused():
 
 def test_scoring_loads_nothing_heavy():
     code = (
-        "import sys, sed_nb.scoring.metrics, sed_nb.scoring.sed_eval_report;"
+        "import sys, sed_nb.scoring.metrics, sed_nb.scoring.sed_eval_report,"
+        "sed_nb.scoring.summary, sed_nb.scoring.diagnosis;"
         "print(sorted({'torch', 'sed_eval', 'matplotlib', 'numba'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
