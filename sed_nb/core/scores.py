@@ -38,7 +38,7 @@ class FrameScores:
         return np.minimum(seconds, self.durations[index])
 
 
-# %% ../../nbs/core/scores.ipynb #5991a06b
+# %% ../../nbs/core/scores.ipynb #dd0ad0c5
 @dataclass(frozen=True)
 class Predictions:
     """A detector's output on the windows of some recordings, in order of recording and time."""
@@ -84,6 +84,16 @@ class Predictions:
         scores = np.zeros((len(self.filenames), len(self.classes)), np.float32)
         np.maximum.at(scores, self.recording, self.clip_scores)
         return scores
+
+    def only(self, labels: Sequence[int]) -> "Predictions":
+        """The classes with the given indices alone."""
+        return replace(
+            self,
+            frame_scores=self.frame_scores[..., labels],
+            clip_scores=self.clip_scores[..., labels],
+            classes=[self.classes[label] for label in labels],
+            details={name: values[..., labels] for name, values in self.details.items()},
+        )
 
     def select(self, filenames: Sequence[str]) -> "Predictions":
         """The given recordings alone, in their present order."""
