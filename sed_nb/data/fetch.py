@@ -15,7 +15,7 @@ __all__ = [
     "fetch_dataset",
 ]
 
-# %% ../../nbs/data/fetch.ipynb #13c22f75
+# %% ../../nbs/data/fetch.ipynb #ddbf6121
 import os
 import shutil
 from collections.abc import Callable
@@ -32,7 +32,7 @@ from ..core.progress import say
 from .checks import count
 from .demo import ensure_demo
 from .download import Remote, download, unpack
-from .manifest import DEMO, DESED
+from .manifest import BUILT_IN, DEMO
 from .names import fold
 from .tables import Sheet, format_rows
 from .youtube import SAMPLE_RATE, Clip, fetch_clips, listed_clips, require_tools
@@ -168,7 +168,7 @@ def _statement(folder: Path, remotes: dict[str, Remote], clips: int) -> str:
     return "\n".join([f"To fetch into {folder}:", *lines, summary])
 
 
-# %% ../../nbs/data/fetch.ipynb #a050e59e
+# %% ../../nbs/data/fetch.ipynb #1fea53c6
 def _fetch_desed(folder: Path, confirm: Callable[[str], bool] | None) -> bool:
     clips, unnamed = _lacking_clips(folder)
     if clips or unnamed:
@@ -208,10 +208,8 @@ def fetch_dataset(
     Before any download its size is stated, and `confirm` is called with that statement. If it
     declines, nothing is written and the result is None.
     """
-    homes = {path.name: path for path in (DESED, DEMO)}
-    if fold(name) not in homes:
-        raise unknown("data set to fetch", name, homes)
-    home = homes[fold(name)]
+    if not (home := BUILT_IN.get(fold(name))):
+        raise unknown("data set to fetch", name, BUILT_IN)
     folder = Path(folder).expanduser().absolute() if folder else project_root() / home
     try:
         if home == DEMO:

@@ -159,6 +159,8 @@ class Table:
 # %% ../../nbs/data/tables.ipynb #48f03dc1
 DELIMITERS = "\t;,|"
 TOP_ROWS = 50  # how far down a header may be
+# Files joined end to end keep their byte-order marks, and a pasted table its code fence.
+_DEBRIS = re.compile(r"(?m)\ufeff|^```\w*$")
 
 
 class Sheet:
@@ -166,8 +168,7 @@ class Sheet:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        # Files that were joined end to end keep their byte-order marks.
-        self.text = re.sub(r"\r\n?", "\n", read_text(path)[0]).replace("\ufeff", "")
+        self.text = _DEBRIS.sub("", re.sub(r"\r\n?", "\n", read_text(path)[0]))
         if "\0" in self.text:
             raise UserError(f"{path}: is not plain text. Save it as CSV or TSV, in UTF-8.")
         top = self.text[:100_000].split("\n")
@@ -178,17 +179,18 @@ class Sheet:
     def _rows(lines: list[tuple[int, str]], delimiter: str) -> Iterator[Row]:
         for line, text in lines:
             cells = _trim(next(csv.reader([text], delimiter=delimiter, skipinitialspace=True)))
-            if cells and not any("\t" in cell for cell in cells):
+            if cells and (delimiter == "\t" or not any("\t" in cell for cell in cells)):
                 yield Row(line, cells)
 
     def table(self, known: Collection[str]) -> Table | None:
         """The table under the row that has the most `known` column keys, if any row has one."""
 
-        def fit(table: Table) -> tuple[int, int]:
+        def fit(table: Table) -> tuple[int, ...]:
             keys = table.keys
             if any(key.isdigit() for key in keys[:2]):  # times, beside a label such as "start"
-                return 0, 0
-            return len({key for key in keys if key in known}), -len(keys)
+                return (0,)
+            # The least text wins a tie: `,filename` is two cells, not one with a stray comma.
+            return len(set(keys).intersection(known)), -len("".join(table.header.cells))
 
         tables = (
             Table(self.path, self.text, delimiter, row)
