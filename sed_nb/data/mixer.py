@@ -31,7 +31,7 @@ from ..core.files import atomic
 from ..core.progress import progress
 from .audio import Waveform, find_audio, read_audio, to_mono
 
-# %% ../../nbs/data/mixer.ipynb #1fe0dcc9
+# %% ../../nbs/data/mixer.ipynb #607288b6
 Source = Waveform | Path
 SILENCE = 1e-3  # of a sound's peak
 
@@ -70,7 +70,7 @@ class SoundBank:
 
     def draw(self, sources: Sequence[Source], rng: np.random.Generator, trim: bool) -> Waveform:
         """One of `sources` at random; with `trim`, without its silent ends."""
-        index = rng.integers(len(sources))
+        index = int(rng.integers(len(sources)))
         source = sources[index]
         if isinstance(source, Path):
             name, sound = str(source), read_audio(source, self.sample_rate)
