@@ -73,7 +73,7 @@ def diagnose(message: str) -> Outcome:
     return "gone" if re.search(_GONE, message, re.IGNORECASE) else "failed"
 
 
-# %% ../../nbs/data/youtube.ipynb #74287fb5
+# %% ../../nbs/data/youtube.ipynb #57068d1c
 WATCH = "https://www.youtube.com/watch?v="
 SAMPLE_RATE = 44100  # of the saved clips, which are 16-bit mono
 _UNHEARD = logging.Logger("yt-dlp", logging.CRITICAL)  # its errors also reach us as exceptions
@@ -82,7 +82,7 @@ _UNHEARD = logging.Logger("yt-dlp", logging.CRITICAL)  # its errors also reach u
 def require_tools() -> None:
     """Say what to install, if anything is lacking."""
     if not find_spec("yt_dlp"):
-        raise UserError("Clips from YouTube need yt-dlp. Run: pip install 'sed_nb[download]'")
+        raise UserError("Clips from YouTube need the extra `download`. Run: pip install yt-dlp")
     if not shutil.which("ffmpeg"):
         raise UserError("Clips from YouTube need the program ffmpeg, which is not on the PATH.")
 
