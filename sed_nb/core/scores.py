@@ -38,7 +38,7 @@ class FrameScores:
         return np.minimum(seconds, self.durations[index])
 
 
-# %% ../../nbs/core/scores.ipynb #dd0ad0c5
+# %% ../../nbs/core/scores.ipynb #497efbc9
 @dataclass(frozen=True)
 class Predictions:
     """A detector's output on the windows of some recordings, in order of recording and time."""
@@ -57,7 +57,9 @@ class Predictions:
     def timeline(self, gate: ArrayLike = 0.0, detail: str | None = None) -> FrameScores:
         """Blend the frame scores, or one of the details, of the windows that pass the `gate`."""
         windows = self.frame_scores if detail is None else self.details[detail]
-        windows = windows.astype(np.float32, copy=False) * (self.clip_scores >= gate)[:, None]
+        windows = (
+            windows.astype(np.float32, copy=False) * (self.clip_scores >= np.asarray(gate))[:, None]
+        )
         lengths = self.grid.length(self.durations)
         size = windows.shape[1]
         if len(windows) == len(lengths) and (lengths == size).all():
