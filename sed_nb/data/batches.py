@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ["draw", "cached_variants", "Batch", "Batches"]
 
-# %% ../../nbs/data/batches.ipynb #729fdf9c
+# %% ../../nbs/data/batches.ipynb #ea128852
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -45,7 +45,7 @@ def cached_variants(augment: Sequence[str]) -> list[Variant]:
     return [variant for name in augment for variant in AUGMENTATIONS.get(name, ())]
 
 
-# %% ../../nbs/data/batches.ipynb #16050a40
+# %% ../../nbs/data/batches.ipynb #c4ac8aba
 class Batch(NamedTuple):
     """Strongly labelled clips, then weakly labelled, then unlabelled."""
 
@@ -96,6 +96,20 @@ class Batches:
             _Item(features, clip.frames(self.format), clip.tags, clip.spans(self.format.grid))
             for clip, features in zip(clips, cache.load(clips, self.device, title), strict=True)
         ]
+
+    @cached_property
+    def band_statistics(self) -> dict[str, Tensor]:
+        """Each band's `mean` and `deviation` over the clips, unpadded and unaugmented."""
+        frames, sums = 0, torch.zeros(2, self.format.front_end.bands, dtype=torch.float64)
+        for item in (item for versions in self.versions.values() for item in versions[0]):
+            real = item.features[: item.frames * self.format.time_pool].float()
+            frames, sums = (
+                frames + len(real),
+                sums + torch.stack([real.sum(0), real.square().sum(0)]).cpu(),
+            )
+        mean, square = sums / frames
+        # A band that is always empty would otherwise magnify any later sound without limit.
+        return {"mean": mean, "deviation": (square - mean**2).clamp(min=1).sqrt()}
 
     def _example(self, item: _Item, rng: np.random.Generator) -> tuple[Tensor, NDArray]:
         targets = np.zeros((self.format.frames, self.classes), bool)
