@@ -20,3 +20,22 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SED_NB_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """A tenth of the synthetic demo set, in DESED's layout."""
+    from sed_nb.data.demo import ensure_demo
+
+    folder = tmp_path_factory.mktemp("data") / "demo"
+    ensure_demo(folder, scale=0.1)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_run(demo, tmp_path_factory):
+    """A finished run that has learnt a little. No test may change it."""
+    from sed_nb.training.train import train
+
+    settings = {"aux": "gap", "sedb": True, "steps": 100, "batch": "4,2,2", "channels": "8,16,32"}
+    return train(settings | {"dataset": demo, "run_dir": tmp_path_factory.mktemp("runs") / "tiny"})
