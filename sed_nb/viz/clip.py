@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["MOST_CLASSES", "Span", "relevant_classes", "ClipPlot", "clip_figure"]
 
-# %% ../../nbs/viz/clip.ipynb #8253d355
+# %% ../../nbs/viz/clip.ipynb #ebf9d5d0
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from sed_nb.training.run import Run
 from .figures import Plot, new_figure, stack
 from .rows import class_rows
-from .style import INK, MUTED, colour, pen, plain, styled, text_width
+from .style import INK, MUTED, colour, pen, plain, styled, text_width, wrapped
 
 # %% ../../nbs/viz/clip.ipynb #fabd29b6
 MOST_CLASSES = 6
@@ -75,7 +75,7 @@ class ClipPlot:
         self.figure = new_figure(sum(rows.values()) + _GAP * len(rows) + 0.42, filename, caption)
         left = max([0.38, *map(text_width, self.names)]) + 0.32
         self.axes = dict(
-            zip(rows, stack(self.figure, list(rows.values()), left, 0.95, _GAP), strict=True)
+            zip(rows, stack(self.figure, list(rows.values()), left, 1.03, _GAP), strict=True)
         )
         self._draw_sound(filename)
         for (kind, index, detail), ax in self.axes.items():
@@ -117,7 +117,7 @@ class ClipPlot:
 
     def _curves(self, scores: FrameScores) -> tuple[NDArray, NDArray]:
         """Times, and (points, classes) values, within the span."""
-        start, stop = scores.grid.span(*self.span)
+        start, stop = map(int, scores.grid.span(*self.span))
         start = min(max(0, start - 1), len(scores.values) - 1)
         values = scores.values[start : stop + 1]
         step = max(1, len(values) // COLUMNS)
@@ -126,22 +126,21 @@ class ClipPlot:
         )
 
     def _draw_sound(self, filename: str) -> None:
-        ax, path = self.axes["sound", 0, None], self.clips[0].paths.get(filename)
-        if path is not None and path.is_file():
-            draw_spectrogram(ax, read_spectrogram(path, *self.span))
-        else:
-            where = f"at {plain(path, 80)}" if path else "here"
+        ax = self.axes["sound", 0, None]
+        try:
+            draw_spectrogram(ax, read_spectrogram(self.clips[0].path(filename), *self.span))
+        except UserError as error:
+            text = f"The audio cannot be shown.\n{wrapped(error, 90)}"
             ax.text(
-                0.5, 0.5, f"The audio is not {where}", ha="center", c=MUTED, transform=ax.transAxes
+                0.5, 0.5, text, ha="center", va="center", size=8, c=MUTED, transform=ax.transAxes
             )
             ax.set(yticks=[], facecolor="#f5f5f5")
         ax.set_title("Spectrogram", y=1)
 
     def _draw_attention(self, ax: Axes) -> None:
-        times, weights = self._curves(
-            self.clips[0].predictions.only(self.labels[0]).timeline(detail="attention")
-        )
-        heights = 0.9 * weights / np.maximum(weights.max(0), 1e-12)
+        attention = self.clips[0].predictions.only(self.labels[0]).timeline(detail="attention")
+        times, weights = self._curves(attention)
+        heights = 0.9 * weights / np.maximum(attention.values.max(0), 1e-12)
         for row, name in enumerate(self.names):
             ridge = row + 0.48 - heights[:, row]
             ax.fill_between(times, row + 0.48, ridge, color=colour(name, self.palette), lw=0.5)

@@ -5,18 +5,19 @@
 # %% auto #0
 __all__ = ["history_figure", "histories_figure"]
 
-# %% ../../nbs/viz/curves.ipynb #f07c405d
-from collections.abc import Mapping, Sequence
+# %% ../../nbs/viz/curves.ipynb #585dfffe
+from collections.abc import Collection, Mapping, Sequence
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from matplotlib.transforms import ScaledTranslation
 
 from .figures import Plot, new_figure, notice
 from .rows import class_rows, row_height
 from .style import INK, colour, other_pen, pen, plain, styled
 
-# %% ../../nbs/viz/curves.ipynb #5f0906f2
+# %% ../../nbs/viz/curves.ipynb #5ab8aa8a
 _SCORES = {"event_f1": "Event F1", "tagging_f1": "Tagging F1"}
 _LEGEND_CLASSES = 10
 
@@ -30,7 +31,7 @@ def _group(history: pd.DataFrame, prefix: str) -> dict[str, pd.Series]:
 
 def _panel(ax: Axes, title: str, curves: Mapping[str, pd.Series], pens: Sequence[dict]) -> None:
     lines = [
-        ax.plot(values, **(style | {"markevery": max(1, len(values) // 8), "markersize": 3.5}))[0]
+        ax.plot(values, markevery=max(1, len(values) // 8), markersize=3.5, **style)[0]
         for values, style in zip(curves.values(), pens, strict=True)
     ]
     ax.set(title=title, xlabel="Step")
@@ -38,9 +39,22 @@ def _panel(ax: Axes, title: str, curves: Mapping[str, pd.Series], pens: Sequence
     ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     ax.grid(axis="y")
     if 0 < len(lines) <= _LEGEND_CLASSES:
-        labels = [plain(name, 26) for name in curves]
-        columns = 2 if max(map(len, labels)) < 14 else 1
-        ax.legend(lines, labels, loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=columns)
+        below = ax.transAxes + ScaledTranslation(0, -0.38, ax.figure.dpi_scale_trans)
+        labels, place = [plain(name, 26) for name in curves], (0.5, 0)
+        ax.legend(
+            lines,
+            labels,
+            loc="upper center",
+            bbox_to_anchor=place,
+            bbox_transform=below,
+            ncols=_columns(curves),
+            columnspacing=1,
+        )
+
+
+def _columns(names: Collection[str]) -> int:
+    """Of a legend."""
+    return 2 if all(len(name) < 13 for name in names) else 1
 
 
 def _log_axis(ax: Axes) -> None:
@@ -68,9 +82,10 @@ def history_figure(history: pd.DataFrame, classes: Sequence[str] = (), caption: 
     exponents = _group(history, "exponent/")
     classes = list(classes) if set(exponents) <= set(classes) else list(exponents)
     top = ["loss", *["score"] * bool(scores), *["exponent"] * bool(exponents)]
-    rows, heights = [top], [3.2]
+    keyed = (g for g in (losses, scores, exponents) if len(g) <= _LEGEND_CLASSES)
+    rows, heights = [top], [2.6 + 0.17 * max(-(-len(g) // _columns(g)) for g in keyed)]
     if len(exponents) > _LEGEND_CLASSES:  # too many for a legend
-        rows, heights = [top, ["last"] * len(top)], [3.2, row_height(len(exponents)) + 0.6]
+        rows, heights = [top, ["last"] * len(top)], [*heights, row_height(len(exponents)) + 0.6]
     figure = new_figure(sum(heights), "Learning curves", caption)
     axes = figure.subplot_mosaic(rows, height_ratios=heights)  # type: ignore[arg-type]
     _panel(axes["loss"], "Training loss", losses, [other_pen(i) for i in range(len(losses))])

@@ -5,9 +5,8 @@
 # %% auto #0
 __all__ = ["WIDTH", "DPI", "Plot", "new_figure", "stack", "notice", "Backdrop"]
 
-# %% ../../nbs/viz/figures.ipynb #56c749c2
+# %% ../../nbs/viz/figures.ipynb #e6f7393c
 import io
-import textwrap
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,9 +18,9 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from PIL import Image
 
-from .style import MUTED, plain, styled
+from .style import MUTED, plain, styled, wrapped
 
-# %% ../../nbs/viz/figures.ipynb #2b933e0f
+# %% ../../nbs/viz/figures.ipynb #7fcc3d93
 WIDTH = 8.5  # inches
 DPI = 140
 
@@ -52,7 +51,7 @@ class Plot(Figure):
 
 def new_figure(height: float, title: str = "", caption: str = "", width: float = WIDTH) -> Plot:
     """An empty figure with `height` inches for its axes, between a title and a caption."""
-    lines = [plain(line, 1000) for line in textwrap.wrap(caption, int(width * 16.5))]
+    lines = wrapped(caption, int(width * 16)).splitlines()
     head, foot = 0.3 * bool(title), 0.135 * len(lines) + 0.08 * bool(lines)
     total = head + height + foot
     layout = ConstrainedLayoutEngine(rect=(0, foot / total, 1, height / total))
@@ -82,8 +81,7 @@ def stack(
 def notice(message: str, title: str = "", caption: str = "") -> Plot:
     """A figure that says why there is nothing to draw."""
     figure = new_figure(0.6, title, caption)
-    text = "\n".join(plain(line, 1000) for line in textwrap.wrap(message, 110))
-    figure.text(0.5, 0.55, text, ha="center", va="center", size=9)
+    figure.text(0.5, 0.55, wrapped(message, 110), ha="center", va="center", size=9)
     return figure
 
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["live_curves", "summary", "learning_curves", "example_clip", "class_scores", "psd_roc"]
 
-# %% ../../nbs/viz/report.ipynb #dc0af02e
+# %% ../../nbs/viz/report.ipynb #b0af97db
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -16,15 +16,15 @@ from IPython.display import HTML, display
 from ..core.progress import in_live_notebook
 from .clip import clip_figure
 from .curves import history_figure
+from .figures import Plot
 from .review import Review
-from .scores import class_scores, psd_roc, with_interval
+from .scores import class_scores, psd_roc, with_interval  # noqa: F401
 from .text import heading, paragraph, table_html
 
 if TYPE_CHECKING:
     from sed_nb.training.run import Run
 
 _all_ = ["class_scores", "psd_roc"]
-from .figures import Plot
 
 # %% ../../nbs/viz/report.ipynb #05546b85
 _DRAWING_SHARE = 0.05

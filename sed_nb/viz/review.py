@@ -25,7 +25,7 @@ from ..scoring.metrics import Counts, event_counts, tag_counts
 if TYPE_CHECKING:
     from sed_nb.training.run import Run
 
-# %% ../../nbs/viz/review.ipynb #de6dd5e4
+# %% ../../nbs/viz/review.ipynb #52f2f850
 HIT, MISS, FALSE_ALARM, UNCHECKED, TAG = "hit", "miss", "false alarm", "detected", "tagged"
 
 
@@ -79,6 +79,12 @@ class Review:
         return replace(
             self, predictions=predictions, labels=self.labels.select(predictions.filenames)
         )
+
+    def path(self, filename: str) -> Path:
+        """Where a recording's audio was when it was scored."""
+        if filename not in self.paths:
+            raise UserError(f"It is not known where {filename} is.")
+        return self.paths[filename]
 
     @cached_property
     def estimate(self) -> pd.DataFrame:

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from .style import INK, colour, plain
 
-# %% ../../nbs/viz/rows.ipynb #219b0f69
+# %% ../../nbs/viz/rows.ipynb #8444e769
 SHADES = LinearSegmentedColormap.from_list("shades", ["#ffffff", "#9db4c8", "#1d3b57"])
 
 
@@ -48,7 +48,8 @@ def heat_table(ax: Axes, counts: NDArray, shares: NDArray, columns: Sequence[str
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
     for row, column in zip(*np.nonzero(counts), strict=True):
-        if few or counts[row, column] < 100 and len(columns) <= 60:
+        if len(columns) <= 60:
             ink, size = "white" if shares[row, column] > 0.65 else INK, 8 if few else 5.5
             text = str(counts[row, column])
+            size = size if few or len(text) < 3 else 11 / len(text)
             ax.text(column, row, text, ha="center", va="center", c=ink, size=size, in_layout=False)

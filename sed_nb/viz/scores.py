@@ -89,9 +89,9 @@ def class_scores(source: "Run | Review", highlight: str | None = None) -> Plot:
     ax.set(xlim=(0, 1), xlabel=review.metric)
     ax.grid(axis="x")
     class_rows(ax, names, names)
-    scores = {"F1": counts.f1, "Precision": counts.precision, "Recall": counts.recall}
-    totals = {"True": counts.references, "Detected": counts.estimates, "Hits": counts.hits}
-    present = counts.references.any(0)
+    scores = {"F1": counts.f1, "Prec.": counts.precision, "Recall": counts.recall}
+    totals = {"True": counts.references, "Found": counts.estimates, "Hits": counts.hits}
+    present = counts.references.sum(0) > 0
     columns: dict[str, Sequence[str]] = {
         heading: [f"{v:.2f}" if known else "–" for v, known in zip(values, present, strict=True)]
         for heading, values in scores.items()

@@ -24,7 +24,7 @@ from ..scoring.matching import EventArrays
 from .review import Review
 
 
-# %% ../../nbs/viz/simulate.ipynb #c01b8e36
+# %% ../../nbs/viz/simulate.ipynb #edb1d0e4
 def random_labels(clips: int, classes: Sequence[str], seconds: float, seed: int = 0) -> Labels:
     """Strong labels with about four events in each clip."""
     rng, names = np.random.default_rng(seed), [f"clip_{index:04d}.wav" for index in range(clips)]
@@ -69,7 +69,8 @@ def simulate(
         grid=grid,
         details={"attention": attention, "main": main, "gap": gap},
     )
-    decoder = Decoder(*((value,) * len(classes) for value in (0.5, 0.3, 0.5)))
+    halves = (0.5,) * len(classes)
+    decoder = Decoder(halves, (0.3,) * len(classes), halves)
     return Review(
         predictions, decoder, labels, {}, "Simulated scores, from no model.", f"seed {seed}"
     )

@@ -43,10 +43,10 @@ def peaks(values: NDArray, step: int) -> NDArray:
     return np.maximum.reduceat(values, np.arange(0, len(values), step))
 
 
-# %% ../../nbs/viz/sound.ipynb #a29e2289
+# %% ../../nbs/viz/sound.ipynb #6505af49
 BANDS = 96
 HIGHEST_RATE = 48000
-RANGE_DB = 60  # the most that the colours span
+RANGE_DB = 35, 60  # the least and the most that the colours span
 
 
 class Spectrogram(NamedTuple):
@@ -109,8 +109,7 @@ def draw_spectrogram(ax: Axes, picture: Spectrogram, like: Spectrogram | None = 
     """Draw in seconds and hertz, on the scale of colours that suits the picture, or one `like` it."""
     levels = (like or picture).decibels
     floor, top = np.percentile(levels, [5, 99.9])
-    top = max(top, min(floor + 30, levels.max()))
-    bottom = np.clip(floor, top - RANGE_DB, top - 10)
+    top = max(top, floor + RANGE_DB[0])
     nyquist = picture.sample_rate / 2
     centres = librosa.mel_frequencies(BANDS + 2, fmax=nyquist)
     librosa.display.specshow(
@@ -120,8 +119,8 @@ def draw_spectrogram(ax: Axes, picture: Spectrogram, like: Spectrogram | None = 
         x_axis="s",
         y_axis="mel",
         cmap="magma",
-        vmin=bottom,
-        vmax=top if top > -99 else 0,  # silence is dark
+        vmin=max(floor, top - RANGE_DB[1]),
+        vmax=top,
         ax=ax,
     )
     ticks = [hertz for hertz in (500, 1000, 2000, 4000, 8000, 16000) if hertz <= nyquist]

@@ -15,11 +15,13 @@ __all__ = [
     "colour",
     "other_pen",
     "plain",
+    "wrapped",
     "text_width",
     "styled",
 ]
 
-# %% ../../nbs/viz/style.ipynb #9b4d309c
+# %% ../../nbs/viz/style.ipynb #4fc7c023
+import textwrap
 from collections.abc import Callable, Sequence
 from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
@@ -52,7 +54,7 @@ def other_pen(index: int) -> dict[str, Any]:
     return {"color": inks[index % len(inks)], "marker": "os^DvPX"[index % 7]}
 
 
-# %% ../../nbs/viz/style.ipynb #e39693b7
+# %% ../../nbs/viz/style.ipynb #f606151c
 _BROAD_FONTS = (
     "Noto Sans CJK JP, Hiragino Sans, PingFang SC, Microsoft YaHei, Malgun Gothic, "
     "WenQuanYi Zen Hei, Arial Unicode MS, Nirmala UI, Noto Sans Devanagari, Noto Sans Thai"
@@ -81,13 +83,18 @@ def plain(name: object, limit: int = 32) -> str:
     return text.replace("$", r"\$")
 
 
+def wrapped(text: object, columns: int) -> str:
+    """The whole of a longer text, made `plain`, in lines of about `columns` characters."""
+    return "\n".join(plain(line, 10 * columns) for line in textwrap.wrap(str(text), columns))
+
+
 def text_width(name: str, size: float = 8, limit: int = 32) -> float:
     """Inches that `plain(name, limit)` takes at `size` points."""
     font = font_manager.FontProperties(family=_fonts(), size=size)
     return text_to_path.get_text_width_height_descent(plain(name, limit), font, False)[0] / 72
 
 
-# %% ../../nbs/viz/style.ipynb #6af2c2a1
+# %% ../../nbs/viz/style.ipynb #4010c56f
 _STYLE = {
     "font.size": 8.5,
     "text.color": INK,
@@ -117,7 +124,8 @@ _STYLE = {
     **{f"{axis}tick.labelcolor": INK for axis in "xy"},
     **{f"{axis}tick.labelsize": 8 for axis in "xy"},
 }
-Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 def styled(draw: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
