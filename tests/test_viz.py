@@ -192,4 +192,4 @@ def test_mistakes_are_named():
 def test_runs_are_compared_on_the_recordings_that_they_share():
     review = made(FIVE)
     whole, part = paired([review, review.select(review.labels.filenames[:10])])
-    assert whole.counts.table().equals(part.counts.table()) and "Only the 10" in whole.caption
+    assert whole.counts.table().equals(part.counts.table()) and "only the 10" in whole.caption

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["MOST_CLASSES", "Span", "relevant_classes", "ClipPlot", "clip_figure"]
 
-# %% ../../nbs/viz/clip.ipynb #ebf9d5d0
+# %% ../../nbs/viz/clip.ipynb #8253d355
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -20,7 +20,7 @@ from ..core.scores import FrameScores
 from ..scoring.decode import Decoder
 from .lanes import draw_events, draw_lanes, draw_overview, event_key
 from .reasons import clip_score
-from .review import FALSE_ALARM, MISS, Review
+from .review import FALSE_ALARM, MISS, Review, joint_caption
 from .sound import COLUMNS, draw_spectrogram, peaks, read_spectrogram
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def relevant_classes(clips: Sequence[Review], first: str | None = None) -> list[
     return [name for name in common if name in ranked[:1] or name in ranked and scores[name] >= 2]
 
 
-# %% ../../nbs/viz/clip.ipynb #164d08d6
+# %% ../../nbs/viz/clip.ipynb #bab16d0f
 _BRANCHES = {"main": "Main", "gap": "I-GAP", "gmp": "I-GMP", "sedb": "SEDB"}
 _GAP = 0.27  # inches above each panel, for its title
 Span = tuple[float, float]  # seconds
@@ -71,7 +71,7 @@ class ClipPlot:
                 f"{filename} lasts {self.duration:g} s, so it has no {start:g} to {stop:g} s."
             )
         rows = self._rows()
-        caption = " ".join(dict.fromkeys(clip.caption for clip in clips))
+        caption = joint_caption({clip.name: clip.caption for clip in clips})
         self.figure = new_figure(sum(rows.values()) + _GAP * len(rows) + 0.42, filename, caption)
         left = max([0.38, *map(text_width, self.names)]) + 0.32
         self.axes = dict(

@@ -27,7 +27,7 @@ from .widgets import Picture, Player, View, beside, button, control, titled
 if TYPE_CHECKING:
     from sed_nb.training.run import Run
 
-# %% ../../nbs/viz/clip_view.ipynb #76dac640
+# %% ../../nbs/viz/clip_view.ipynb #4a883087
 _ZOOMS = (3600, 600, 120, 30, 10, 5, 2, 1)  # seconds
 _LONGEST_PLAY = 60  # seconds
 _MOST_EVENTS = 200
@@ -41,7 +41,7 @@ class ClipBrowser(View):
         super().__init__()
         self.reviews, self.clips = list(reviews), list[Review]()
         self.listed: Mapping[str, str] = {}
-        self.focus: str | None = None
+        self.subject: str | None = None  # a class that is always shown
         self.search = control(w.Text, placeholder="Find a clip by name")
         self.clip = control(w.Select, name="clips", rows=8)
         self.classes = control(w.SelectMultiple, name="shown", rows=6)
@@ -92,7 +92,7 @@ class ClipBrowser(View):
             return
         self.clips = [review.select([self.clip.value]) for review in self.reviews]
         self.classes.options = self.clips[0].classes
-        self.classes.value = relevant_classes(self.clips, self.focus)
+        self.classes.value = relevant_classes(self.clips, self.subject)
         duration = float(self.clips[0].predictions.durations[0])
         zooms = [
             (f"{s // 60} min" if s > 60 else f"{s} s", s) for s in _ZOOMS if s < 0.9 * duration

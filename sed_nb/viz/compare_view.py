@@ -5,20 +5,20 @@
 # %% auto #0
 __all__ = ["short_names", "CompareView"]
 
-# %% ../../nbs/viz/compare_view.ipynb #14574313
+# %% ../../nbs/viz/compare_view.ipynb #eaab734b
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import ipywidgets as w
-import pandas as pd
 
 from ..core.errors import UserError
-from ..training.run import Run, find_runs
+from ..training.folders import find_runs
+from ..training.run import Run
 from .clip_view import ClipBrowser
 from .curves import histories_figure
 from .differences import differences_figure, differing_settings, disagreements, paired
-from .review import Review
+from .review import Review, history_caption, joint_caption
 from .text import paragraph, table_html
 from .widgets import Picture, beside, control, tabs, titled
 
@@ -51,8 +51,8 @@ class CompareView(ClipBrowser):
         )
         self.settings = w.HTML()
         self.curves, self.differences = Picture("learning-curves"), Picture("differences")
-        self.on(self.base, self._compare)
-        self.on(self.others, self._compare)
+        self.on(self.base, self._show_runs)
+        self.on(self.others, self._show_runs)
         pages = tabs(
             {
                 "Differences": self.differences,
@@ -66,7 +66,7 @@ class CompareView(ClipBrowser):
         ]
         self.lower = self.browser("Clips, by errors under each run")
         self.arrange(beside(pickers, [pages]), self.lower)
-        self._compare()
+        self._show_runs()
 
     def _run(self, folder: Path) -> Run:
         if folder not in self.opened:
@@ -79,12 +79,12 @@ class CompareView(ClipBrowser):
         except UserError:  # a damaged run is reported if it is chosen
             return False
 
-    def _compare(self) -> None:
+    def _show_runs(self) -> None:
         runs = {self.names[f]: self._run(f) for f in (self.base.value, *self.others.value)}
         table = differing_settings({name: run.settings for name, run in runs.items()})
         self.settings.value = paragraph("No setting differs.") if table.empty else table_html(table)
-        histories: dict[str, pd.DataFrame] = {name: run.history for name, run in runs.items()}
-        caption = " ".join(dict.fromkeys(run.caption("tuning") for run in runs.values()))
+        histories = {name: run.history for name, run in runs.items()}
+        caption = joint_caption({name: history_caption(run) for name, run in runs.items()})
         self.curves.show(lambda: histories_figure(histories, caption))
         self.lower.layout.display = "none"
         if len(runs) < 2:

@@ -69,7 +69,7 @@ class Rescorer:
 
 
 # %% ../../nbs/viz/decoding_view.ipynb #ed113723
-_BY_HAND = " The sliders tune the decoder on these clips."
+_BY_HAND = "; decoder set by hand, with the sliders"
 
 
 class DecodingView(ClipBrowser):
@@ -120,10 +120,10 @@ class DecodingView(ClipBrowser):
         self._score()
 
     def _choose_class(self) -> None:
-        review, self.focus = self.reviews[0], self.chosen.value
+        review, self.subject = self.reviews[0], self.chosen.value
         self._set_sliders()
         self.list_clips(
-            error_notes(review.worst(self.focus)), None if self.focus else review.telling_clip()
+            error_notes(review.worst(self.subject)), None if self.subject else review.telling_clip()
         )
 
     def _set_sliders(self) -> None:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from sed_nb.training.run import Run
 
 
-# %% ../../nbs/viz/error_views.ipynb #8c6979d7
+# %% ../../nbs/viz/error_views.ipynb #987ab7c6
 class ClassView(ClipBrowser):
     """Each class's scores, and the worst clips of the chosen one."""
 
@@ -43,12 +43,12 @@ class ClassView(ClipBrowser):
 
     def _choose(self) -> None:
         review, name = self.reviews[0], self.chosen.value
-        self.focus = name
+        self.subject = name
         self.bars.show(lambda: class_scores(review, name))
         self.list_clips(error_notes(review.worst(name)))
 
 
-# %% ../../nbs/viz/error_views.ipynb #720e7f1f
+# %% ../../nbs/viz/error_views.ipynb #18149119
 _MEANINGS = {
     None: "Choose a cause to list the clips that have it. Counts are of misses and false alarms.",
     "wrong onset": "The sound was found, but starts outside the collar. Try another threshold.",
@@ -85,7 +85,7 @@ class ErrorView(ClipBrowser):
 
     def _choose_class(self) -> None:
         review, name, row = self.reviews[0], self.chosen.value, self.cause.index or 0
-        self.focus, causes = name, review.diagnosis.causes
+        self.subject, causes = name, review.diagnosis.causes
         counts = causes.sum() if name is None else causes.loc[name]
         options = [(f"{cause} ({count:,})", cause) for cause, count in counts.items()]
         self.cause.options = [(f"any cause ({counts.sum():,})", None), *options]
@@ -95,4 +95,4 @@ class ErrorView(ClipBrowser):
 
     def _choose_cause(self) -> None:
         self.meaning.value = paragraph(_MEANINGS[self.cause.value], small=True)
-        self.list_clips(error_notes(self.reviews[0].worst(self.focus, self.cause.value)))
+        self.list_clips(error_notes(self.reviews[0].worst(self.subject, self.cause.value)))

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from sed_nb.training.run import Run
 
 
-# %% ../../nbs/viz/method_views.ipynb #d1949fa6
+# %% ../../nbs/viz/method_views.ipynb #407e7fba
 class DataView(View):
     """Counts, durations and co-occurrence: of a run's data set, or of one given as `dataset` is."""
 
@@ -47,7 +47,7 @@ class DataView(View):
                 notes = self._read(source.data["source"])
             except UserError as error:
                 self.splits = {name: source.split(name).labels for name in source.splits}
-                self.caption = source.caption()
+                self.caption = source.data["dataset"] + " (synthetic)" * source.data["synthetic"]
                 notes = [f"Only the splits that the run scored are shown. {error}"]
             self.known = source.classes
         self.known = all_classes(self.known, *(labels.tags for labels in self.splits.values()))
@@ -71,17 +71,17 @@ class DataView(View):
     def _read(self, dataset: str | Path | None) -> list[str]:
         audit = check(find_dataset(dataset))
         self.splits, self.known = {c.split.name: c.labels for c in audit.splits}, audit.classes
-        self.caption = f"Data set: {audit.dataset.name}{' (synthetic)' * audit.dataset.synthetic}."
+        self.caption = audit.dataset.name + " (synthetic)" * audit.dataset.synthetic
         return [*audit.problems, *audit.notes]
 
     def _draw(self) -> None:
         splits = {name: self.splits[name] for name in self.chosen.value}
-        caption = f"{self.caption} Splits: {', '.join(splits) or 'none'}."
+        caption = f"{self.caption}; {', '.join(splits) or 'no split'}"
         for picture, figure in self.pictures.values():
             picture.show(partial(figure, splits, self.known, caption))
 
 
-# %% ../../nbs/viz/method_views.ipynb #fd06baf5
+# %% ../../nbs/viz/method_views.ipynb #1e5d768d
 _LONGEST = 10.0  # seconds of a recording that are shown
 
 
@@ -129,7 +129,7 @@ class AugmentationView(View):
         )
         rate = native_rate(path)
         sound = Sound(read_audio(path, rate, seconds=_LONGEST), rate, events)
-        return sound, self.review.classes, f"{name}. {self.review.caption}"
+        return sound, self.review.classes, f"{name}, of {self.review.caption}"
 
     def _next(self) -> None:
         self.seed += 1

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["live_curves", "summary", "learning_curves", "example_clip", "class_scores", "psd_roc"]
 
-# %% ../../nbs/viz/report.ipynb #b0af97db
+# %% ../../nbs/viz/report.ipynb #dc0af02e
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -17,7 +17,7 @@ from ..core.progress import in_live_notebook
 from .clip import clip_figure
 from .curves import history_figure
 from .figures import Plot
-from .review import Review
+from .review import Review, history_caption
 from .scores import class_scores, psd_roc, with_interval  # noqa: F401
 from .text import heading, paragraph, table_html
 
@@ -47,7 +47,7 @@ def live_curves() -> Callable[[pd.DataFrame], None] | None:
     return redraw
 
 
-# %% ../../nbs/viz/report.ipynb #1c89aeca
+# %% ../../nbs/viz/report.ipynb #db4746ed
 _HEADLINES = {
     "event_f1": "Event F1, macro",
     "event_f1_micro": "Event F1, micro",
@@ -82,7 +82,7 @@ def summary(run: "Run", brief: bool = False) -> HTML:
 
 def learning_curves(run: "Run") -> Plot:
     """The losses, the scores on the tuning split and any pooling exponents, over training."""
-    return history_figure(run.history, run.classes, run.caption("tuning"))
+    return history_figure(run.history, run.classes, history_caption(run))
 
 
 def example_clip(run: "Run | Review") -> Plot:

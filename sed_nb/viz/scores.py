@@ -104,7 +104,7 @@ def class_scores(source: "Run | Review", highlight: str | None = None) -> Plot:
     return figure
 
 
-# %% ../../nbs/viz/scores.ipynb #a588d460
+# %% ../../nbs/viz/scores.ipynb #a1e7d826
 class LiveScores:
     """The F1 of each class under the saved decoder, and `paint` for that under another."""
 
@@ -114,12 +114,12 @@ class LiveScores:
         height = len(names) * (0.2 if len(names) <= 20 else 0.135)
         self.figure = new_figure(height + 0.5, width=2.9)
         left = min(1.3, max(text_width(name, 8, 16) for name in names) + 0.26)
-        (self.ax,) = stack(self.figure, [height], left, 0.78, 0.25)
+        (self.ax,) = stack(self.figure, [height], left, 0.82, 0.25)
         class_rows(self.ax, names, names, limit=16)
         self.ax.set(xlim=(0, 1), xticks=[0, 0.5, 1], xticklabels=["0", "0.5", "1"])
         self.ax.set_title(metric, y=1, size=8)
         self.ax.text(
-            1.04, 1, "now   change", transform=self.ax.transAxes, va="bottom", size=7.5, c=MUTED
+            1.04, 1, "now  change", transform=self.ax.transAxes, va="bottom", size=7.5, c=MUTED
         )
 
     @styled

@@ -24,7 +24,7 @@ from ..scoring.matching import EventArrays
 from .review import Review
 
 
-# %% ../../nbs/viz/simulate.ipynb #edb1d0e4
+# %% ../../nbs/viz/simulate.ipynb #c01b8e36
 def random_labels(clips: int, classes: Sequence[str], seconds: float, seed: int = 0) -> Labels:
     """Strong labels with about four events in each clip."""
     rng, names = np.random.default_rng(seed), [f"clip_{index:04d}.wav" for index in range(clips)]
@@ -72,7 +72,7 @@ def simulate(
     halves = (0.5,) * len(classes)
     decoder = Decoder(halves, (0.3,) * len(classes), halves)
     return Review(
-        predictions, decoder, labels, {}, "Simulated scores, from no model.", f"seed {seed}"
+        predictions, decoder, labels, {}, "Simulated scores, from no model", f"seed {seed}"
     )
 
 

@@ -43,7 +43,7 @@ def peaks(values: NDArray, step: int) -> NDArray:
     return np.maximum.reduceat(values, np.arange(0, len(values), step))
 
 
-# %% ../../nbs/viz/sound.ipynb #6505af49
+# %% ../../nbs/viz/sound.ipynb #a29e2289
 BANDS = 96
 HIGHEST_RATE = 48000
 RANGE_DB = 35, 60  # the least and the most that the colours span
@@ -94,8 +94,9 @@ def native_rate(path: Path) -> int:
 def _read(path: Path, modified: int, start: float, stop: float, rate: int) -> Spectrogram:
     _, hop, hops = _steps(stop - start, rate)
     block = hop * hops * max(1, 60 * rate // (hop * hops)) / rate  # seconds, in whole columns
-    starts = progress(np.arange(start, stop, block), "Drawing", unit="min", leave=False)
-    blocks = (read_audio(path, rate, at, min(block, stop - at)) for at in starts)
+    starts = np.arange(start, stop, block)
+    bar = progress(starts, "Drawing", unit="min", leave=False, disable=len(starts) < 10)
+    blocks = (read_audio(path, rate, at, min(block, stop - at)) for at in bar)
     return _analyse((part[: round(block * rate)] for part in blocks), rate, start, stop - start)
 
 

@@ -30,8 +30,15 @@ from ..core.files import atomic, project_root
 from .figures import WIDTH, Plot, notice
 from .text import heading, paragraph
 
+# %% ../../nbs/viz/widgets.ipynb #fe01b4d0
+# Pictures fade while slow work is done, and sliders get the room that their numbers do not need.
+_CSS = """<style>
+.sed-nb-busy img { opacity: 0.4; transition: opacity 0.3s 0.6s; }
+.sed-nb-view .widget-readout { min-width: 40px; flex: 0 0 auto; }
+.sed-nb-view .widget-html-content { line-height: normal; min-width: 0; }
+</style>"""
 
-# %% ../../nbs/viz/widgets.ipynb #1fdc8bab
+
 class View(w.VBox):
     """Controls and pictures, under a place for errors."""
 
@@ -40,10 +47,11 @@ class View(w.VBox):
         self.error.add_class("sed-nb-error")
         self._quiet = False
         super().__init__([self.error], layout={"width": "100%", "overflow": "visible"})
+        self.add_class("sed-nb-view")
 
     def arrange(self, *parts: w.Widget) -> None:
         """Show these parts, one under another."""
-        self.children = [self.error, *parts]
+        self.children = [self.error, *parts, w.HTML(_CSS, layout={"display": "none"})]
 
     @contextmanager
     def quietly(self) -> Iterator[None]:
@@ -61,11 +69,14 @@ class View(w.VBox):
             if self._quiet:
                 return
             try:
+                self.add_class("sed-nb-busy")
                 with self.quietly():
                     callback()
                 self.error.value = ""
             except Exception as error:
                 self.error.value = _banner(error)
+            finally:
+                self.remove_class("sed-nb-busy")
 
         if isinstance(control, w.Button):
             control.on_click(guarded)
