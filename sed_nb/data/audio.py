@@ -44,7 +44,7 @@ def find_audio(folder: Path) -> list[str]:
     )
 
 
-# %% ../../nbs/data/audio.ipynb #00296404
+# %% ../../nbs/data/audio.ipynb #1b3de1f4
 def to_mono(samples: ArrayLike, name: object = "The waveform") -> Waveform:
     """Mono float32 from integer or float samples, with channels on either axis."""
     array = np.asarray(samples)
@@ -62,7 +62,7 @@ def to_mono(samples: ArrayLike, name: object = "The waveform") -> Waveform:
         array = array.astype(np.float32) / half - (array.dtype.kind == "u")
     if array.ndim == 2:
         channels = array if len(array) < array.shape[1] else array.T
-        array = sum(channels) / len(channels) if array.size else np.zeros(0)
+        array = np.asarray(sum(channels) / len(channels)) if array.size else np.zeros(0)
     if not np.isfinite(array).all():
         raise UserError(f"{name} holds samples that are not finite.")
     return np.ascontiguousarray(array, np.float32)

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ["FLOOR", "WINDOWS", "FRONT_ENDS", "to_decibels", "FrontEnd", "ClipFormat"]
 
-# %% ../../nbs/data/features.ipynb #2053bd81
+# %% ../../nbs/data/features.ipynb #33073612
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Literal
@@ -17,9 +18,12 @@ from torchaudio.functional import melscale_fbanks
 from ..core.grid import TimeGrid
 from ..core.registry import Registry
 
-# %% ../../nbs/data/features.ipynb #297521ee
+# %% ../../nbs/data/features.ipynb #2622c3d3
 FLOOR = 1e-5
-WINDOWS = {"hann": torch.hann_window, "hamming": partial(torch.hamming_window, periodic=False)}
+WINDOWS: dict[str, Callable[..., Tensor]] = {
+    "hann": torch.hann_window,
+    "hamming": partial(torch.hamming_window, periodic=False),
+}
 
 
 def to_decibels(magnitudes: Tensor) -> Tensor:

@@ -60,7 +60,7 @@ class Runs(NamedTuple):
         return table.iloc[np.lexsort((self.label, self.start))].reset_index(drop=True)
 
 
-# %% ../../nbs/scoring/decode.ipynb #a792d048
+# %% ../../nbs/scoring/decode.ipynb #6d968f31
 @dataclass(frozen=True)
 class Decoder:
     """A threshold, a median window in seconds and a clip gate for each class."""
@@ -118,7 +118,7 @@ class Decoder:
         """(classes, frames) decisions, from scores that have been through the gates."""
         windows = gated.grid.length(self.windows)
         median = MedianFilter(gated.bounds, windows.max())
-        active = np.ascontiguousarray((gated.values > np.float32(self.thresholds)).T)
+        active = np.ascontiguousarray((gated.values > np.array(self.thresholds, np.float32)).T)
         for row, window in zip(active, windows, strict=True):
             for _ in range(self.passes):
                 row[:] = median.vote(row, window)

@@ -28,13 +28,18 @@ if TYPE_CHECKING:
     from sed_nb.inference.detector import Detector
 
 
-# %% ../../nbs/training/run.ipynb #53ae37b6
+# %% ../../nbs/training/run.ipynb #9d66ad17
 def write_results(
     folder: Path, split: ScoredSplit, decoder: Decoder, facts: dict[str, Any]
 ) -> None:
     """Decode and score the validation `split`. `facts` about the run join its scores."""
     events = decoder.decode(split.predictions)
-    write_events(events, folder / "validation" / "detections.tsv", filenames=split.labels.filenames)
+    write_events(events, folder / "validation" / "detections.tsv")
+    if split.labels.kind == "strong":
+        labels = split.labels
+        write_events(
+            labels.events, folder / "validation" / "reference.tsv", "tsv", labels.filenames
+        )
     scores = headline_scores(split.labels, events, decoder.filtered(split.predictions))
     write_json(folder / METRICS, facts | scores)
 

@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ["ScoredSplit"]
 
-# %% ../../nbs/training/splits.ipynb #db6bc677
+# %% ../../nbs/training/splits.ipynb #48f25465
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,7 @@ from ..core.files import write_bytes, write_json
 from ..core.grid import TimeGrid
 from ..core.scores import Predictions
 
-# %% ../../nbs/training/splits.ipynb #951ab586
+# %% ../../nbs/training/splits.ipynb #a0465d63
 _ARRAYS = ("frame_scores", "clip_scores", "recording", "start", "durations")
 
 
@@ -47,7 +48,7 @@ class ScoredSplit:
     def read(cls, folder: Path) -> "ScoredSplit":
         """What `write` wrote."""
         with reading(folder / "scores.safetensors") as path:
-            arrays = load_file(path)
+            arrays: dict[str, Any] = load_file(path)
         about = read_json(path := folder / "recordings.json")
         with reading(path):
             names = list(about["paths"])
