@@ -94,7 +94,7 @@ def test_names_reach_a_vector_file_as_they_were_written():
 
 def test_a_class_keeps_its_colour_when_shown_alone():
     review, dog = made(FIVE), COLOURS[FIVE.index("Dog")]
-    lines = ClipPlot([review.select(["clip_0000.wav"])], ["Dog"]).axes["scores", 0, None].lines
+    lines = clip_figure(review, classes=["Dog"]).axes[-2].lines
     colours = [
         lines[0].get_color(),
         class_scores(review).axes[0].patches[3].get_facecolor(),
@@ -156,8 +156,9 @@ def test_reasons_are_true(seed):
 def test_a_click_survives_in_an_hour_of_scores():
     labels = Labels.strong(event_table([("long.wav", 1800.0, 1800.4, "Dog")]))
     figure = clip_figure(simulate(labels, ["Dog"], 3600, noise=0.1))
-    times, scores = figure.axes[-2].lines[0].get_data()
-    assert len(times) < 2000 and scores.max() > 0.7 and abs(times[scores.argmax()] - 1800) < 5
+    times, heights = figure.axes[-2].lines[0].get_data()
+    assert len(times) < 2000 and np.ptp(heights) > 0.6
+    assert abs(times[heights.argmin()] - 1800) < 5  # in a lane, the axis points down
 
 
 @pytest.mark.parametrize("rate, samples", [(8000, 1), (16000, 0), (22050, 5000), (96000, 96000)])

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["review_audio", "AudioView"]
 
-# %% ../../nbs/viz/audio_view.ipynb #b2d23269
+# %% ../../nbs/viz/audio_view.ipynb #5fdf9968
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +18,7 @@ from ..core.events import Labels
 from ..core.files import locate
 from ..data.audio import AUDIO_SUFFIXES
 from .clip_view import ClipBrowser
-from .review import Review
+from .review import Review, dataset_name
 from .text import paragraph
 from .widgets import control
 
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from sed_nb.training.run import Run
 
 
-# %% ../../nbs/viz/audio_view.ipynb #3538ae08
+# %% ../../nbs/viz/audio_view.ipynb #376a057d
 def review_audio(run: "Run", path: str | Path, name: str | None = None) -> Review:
     """A run's scores on one recording, for `clip_figure`. Its detections are the `estimate`."""
     path = locate(path)
@@ -34,9 +34,7 @@ def review_audio(run: "Run", path: str | Path, name: str | None = None) -> Revie
         raise UserError(f"{path} is a folder. Give one recording, or use `sed-nb detect`.")
     name = name or path.name
     predictions = replace(run.detector.predict(path), filenames=[name])
-    caption = (
-        f"Detections of the run {run.name}, trained on {run.data['dataset']}. There are no labels."
-    )
+    caption = f"detections of {run.name}, trained on {dataset_name(run)}; no labels"
     return Review(predictions, run.decoder, Labels("none", [name]), {name: path}, caption, run.name)
 
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["ClipBrowser", "error_notes", "ClipView"]
 
-# %% ../../nbs/viz/clip_view.ipynb #987ad841
+# %% ../../nbs/viz/clip_view.ipynb #4cc47dd3
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -16,8 +16,9 @@ import pandas as pd
 from ..core.errors import UserError
 from ..data.audio import read_audio
 from ..scoring.decode import Decoder
-from .clip import ClipPlot, Span, relevant_classes
+from .clip import ClipPlot, relevant_classes
 from .figures import Backdrop
+from .panels import Span
 from .reasons import reasons
 from .review import FALSE_ALARM, HIT, MISS, Review
 from .sound import native_rate, wav_bytes
@@ -27,7 +28,7 @@ from .widgets import Picture, Player, View, beside, button, control, titled
 if TYPE_CHECKING:
     from sed_nb.training.run import Run
 
-# %% ../../nbs/viz/clip_view.ipynb #4a883087
+# %% ../../nbs/viz/clip_view.ipynb #76dac640
 _ZOOMS = (3600, 600, 120, 30, 10, 5, 2, 1)  # seconds
 _LONGEST_PLAY = 60  # seconds
 _MOST_EVENTS = 200
@@ -43,7 +44,7 @@ class ClipBrowser(View):
         self.listed: Mapping[str, str] = {}
         self.subject: str | None = None  # a class that is always shown
         self.search = control(w.Text, placeholder="Find a clip by name")
-        self.clip = control(w.Select, name="clips", rows=8)
+        self.clip = control(w.Select, name="clips", rows=10)
         self.classes = control(w.SelectMultiple, name="shown", rows=6)
         self.zoom = control(w.Dropdown, "Show", name="zoom")
         self.start = control(
@@ -136,22 +137,22 @@ class ClipBrowser(View):
     def _paint(self, marked: Span | None = None) -> None:
         clips, plot = self.clips, self.plot
         png = self.backdrop.png(lambda: plot.paint(clips, marked))
-        self.picture.show(lambda: ClipPlot(clips, plot.names, plot.span).paint(marked=marked), png)
+        self.picture.show(
+            lambda: ClipPlot(clips, plot.shown.names, plot.shown.span).paint(marked=marked), png
+        )
 
     def _list_events(self) -> None:
-        (start, stop), options = self.span, list[tuple[str, tuple | None]]()
+        options = list[tuple[str, tuple | None]]()
         for clip in self.clips:
-            events = clip.events[(clip.events["offset"] > start) & (clip.events["onset"] < stop)]
-            # A hit is one line, not two.
-            events = events[events["true"] | (events["mark"] != HIT)]
-            run, listed = f"{clip.name} · " * (len(self.clips) > 1), events[:_MOST_EVENTS]
+            events = clip.events[clip.events["true"] | (clip.events["mark"] != HIT)]  # a hit once
+            before = events["onset"].searchsorted(self.span[0]) - _MOST_EVENTS // 4
+            first = max(0, min(before, len(events) - _MOST_EVENTS))
+            run, listed = f"{clip.name} · " * (len(self.clips) > 1), events[first:][:_MOST_EVENTS]
             for event, reason in zip(listed.itertuples(), reasons(clip, listed), strict=True):
-                text = (
-                    f"{run}{event.onset:.2f}–{event.offset:.2f} s · {event.event_label} · {reason}"
-                )
-                options.append((text, (event.event_label, event.onset, event.offset)))
-            if len(events) > len(listed):
-                options.append((f"Zoom in to list the other {len(events) - len(listed):,}.", None))
+                text = f"{event.onset:.2f}–{event.offset:.2f} s · {event.event_label} · {reason}"
+                options.append((run + text, (event.event_label, event.onset, event.offset)))
+            if more := len(events) - len(listed):
+                options.append((f"{more:,} more are listed as you move along the recording.", None))
         self.events.options = options
         self.events.index = None
 
@@ -159,18 +160,19 @@ class ClipBrowser(View):
         if self.events.value is None:
             return
         name, onset, offset = event = self.events.value
+        start, stop = self.span
         closer = [s for s in _ZOOMS if max(10, 1.2 * (offset - onset)) <= s < self.zoom.value / 2]
-        if closer or name not in self.classes.value:
-            wanted = {name, *self.classes.value}
-            self.classes.value = [other for other in self.classes.options if other in wanted]
-            if closer:
-                self.zoom.value = closer[-1]
-                self._fit_start()
-                self.start.value = round((onset + offset - closer[-1]) / 2, 1)
+        if closer or offset <= start or onset >= stop:
+            self.zoom.value = closer[-1] if closer else self.zoom.value
+            self._fit_start()
+            self.start.value = round(min(onset, (onset + offset - self.zoom.value) / 2), 1)
+        wanted = {name, *self.classes.value}
+        self.classes.value = [other for other in self.classes.options if other in wanted]
+        if (list(self.classes.value), self.span) == (self.plot.shown.names, (start, stop)):
+            self._paint((onset, offset))
+        else:
             self.redraw((onset, offset))
             self.events.value = event if event in dict(self.events.options).values() else None
-        else:
-            self._paint((onset, offset))
         self._load((max(0, onset - _LEAD), offset + _LEAD), play=True)
 
     def _load(self, span: Span, play: bool = False) -> None:

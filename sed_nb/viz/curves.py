@@ -17,7 +17,7 @@ from .figures import Plot, new_figure, notice
 from .rows import class_rows, row_height
 from .style import INK, colour, other_pen, pen, plain, styled
 
-# %% ../../nbs/viz/curves.ipynb #5ab8aa8a
+# %% ../../nbs/viz/curves.ipynb #4dd4e7ea
 _SCORES = {"event_f1": "Event F1", "tagging_f1": "Tagging F1"}
 _LEGEND_CLASSES = 10
 
@@ -60,6 +60,7 @@ def _columns(names: Collection[str]) -> int:
 def _log_axis(ax: Axes) -> None:
     ax.set_yscale("log")
     low, high = ax.get_ylim()
+    low, high = ax.set_ylim(max(low, high / 3000), high)  # a ramp starts from next to nothing
     ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
     ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     ax.yaxis.set_minor_formatter(NullFormatter())
@@ -78,7 +79,7 @@ def history_figure(history: pd.DataFrame, classes: Sequence[str] = (), caption: 
     if history.empty:
         return notice("There is no history of training to draw.", "Learning curves", caption)
     losses = {name: v[v > 0] for name, v in _group(history, "loss/").items() if (v > 0).any()}
-    scores = {_SCORES.get(name, name): v for name, v in _group(history, "tuning/").items()}
+    scores = {_SCORES.get(name, name): v for name, v in sorted(_group(history, "tuning/").items())}
     exponents = _group(history, "exponent/")
     classes = list(classes) if set(exponents) <= set(classes) else list(exponents)
     top = ["loss", *["score"] * bool(scores), *["exponent"] * bool(exponents)]

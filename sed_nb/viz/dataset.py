@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["counts_figure", "durations_figure", "cooccurrence", "cooccurrence_figure"]
 
-# %% ../../nbs/viz/dataset.ipynb #85ee188b
+# %% ../../nbs/viz/dataset.ipynb #1b11b809
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -17,7 +17,7 @@ from ..core.events import Labels
 from ..scoring.matching import index_names
 from ..scoring.metrics import all_classes, ratio, tally
 from .figures import Plot, new_figure, notice
-from .rows import class_rows, heat_table, row_height
+from .rows import class_rows, heat_table, margin_text, row_height
 from .style import INK, colour, plain, styled
 
 
@@ -52,7 +52,7 @@ def counts_figure(
     return figure
 
 
-# %% ../../nbs/viz/dataset.ipynb #7cf3b608
+# %% ../../nbs/viz/dataset.ipynb #21b8d85e
 _MOST_DOTS = 300  # for each class
 
 
@@ -76,8 +76,7 @@ def durations_figure(
             ax.scatter(dots, row + spread, 7, colour(name, names), lw=0, alpha=0.6)
             quartiles = np.percentile(own, [25, 50, 75])
             ax.plot(quartiles, [row] * 3, "|-", c=INK, markevery=[1], ms=9, mew=1.8)
-            label = f"median {quartiles[1]:.2f} s"
-            ax.text(1.01, row, label, transform=ax.get_yaxis_transform(), va="center", size=8)
+            margin_text(ax, row, f"median {quartiles[1]:.2f} s")
     ax.set(xscale="log", xlabel="Duration (s)")
     ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))

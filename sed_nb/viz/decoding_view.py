@@ -68,7 +68,7 @@ class Rescorer:
         return self.counts
 
 
-# %% ../../nbs/viz/decoding_view.ipynb #ed113723
+# %% ../../nbs/viz/decoding_view.ipynb #c72b7856
 _BY_HAND = "; decoder set by hand, with the sliders"
 
 
@@ -102,7 +102,7 @@ class DecodingView(ClipBrowser):
         controls = titled("Decoder", self.split, self.chosen, *self.sliders.values(), self.hint)
         buttons = w.HBox([self.reset, self.save])
         parts = controls, self.score, scrolling(self.bars, 260), buttons, self.message
-        self.arrange(self.browser("Clips, worst first", *parts))
+        self.arrange(self.browser("Clips, by errors before your changes", *parts))
         with self.quietly():
             self._open_split()
 
@@ -112,7 +112,7 @@ class DecodingView(ClipBrowser):
         return review.indices(review.classes if name is None else [name])
 
     def _open_split(self) -> None:
-        review = Review.of(self.source, self.split.value)
+        self.original = review = Review.of(self.source, self.split.value)
         self.rescore, self.live = Rescorer(review), LiveScores(review.counts, review.metric)
         self.live_backdrop = Backdrop(self.live.figure)
         self.reviews = [replace(review, decoder=self.decoder, caption=review.caption + _BY_HAND)]
@@ -120,7 +120,7 @@ class DecodingView(ClipBrowser):
         self._score()
 
     def _choose_class(self) -> None:
-        review, self.subject = self.reviews[0], self.chosen.value
+        review, self.subject = self.original, self.chosen.value
         self._set_sliders()
         self.list_clips(
             error_notes(review.worst(self.subject)), None if self.subject else review.telling_clip()

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["NEEDS_TIMES", "causes_figure", "confusion_figure", "boundaries_figure"]
 
-# %% ../../nbs/viz/errors.ipynb #af627b53
+# %% ../../nbs/viz/errors.ipynb #05f50b4b
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -20,10 +20,10 @@ from .review import Review
 if TYPE_CHECKING:
     from sed_nb.training.run import Run
 from .figures import Plot, new_figure, notice
-from .rows import class_rows, heat_table, row_height
+from .rows import class_rows, heat_table, margin_text, row_height
 from .style import MUTED, colour, other_pen, styled, text_width
 
-# %% ../../nbs/viz/errors.ipynb #abc6a69b
+# %% ../../nbs/viz/errors.ipynb #40a91097
 NEEDS_TIMES = "Errors can be told apart only with labels that have onsets and offsets."
 
 
@@ -48,15 +48,7 @@ def causes_figure(source: "Run | Review") -> Plot:
         counts = table.to_numpy()
         heat_table(ax, counts, ratio(counts, total[:, None] * most), list(table))
         for row, count in enumerate(total):
-            ax.text(
-                1.01,
-                row,
-                f"of {count:,}",
-                transform=ax.get_yaxis_transform(),
-                va="center",
-                size=7.5,
-                c=MUTED,
-            )
+            margin_text(ax, row, f"of {count:,}", size=7.5, c=MUTED)
         ax.set_title(heading)
     class_rows(axes[0], names, names)
     return figure

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["event_key", "draw_lanes", "draw_events", "draw_overview"]
 
-# %% ../../nbs/viz/lanes.ipynb #6eb93e25
+# %% ../../nbs/viz/lanes.ipynb #0d7e5d1c
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,10 +18,10 @@ from matplotlib.patches import Patch
 
 from ..core.events import Kind
 from .review import FALSE_ALARM, HIT, MISS, TAG, UNCHECKED
-from .rows import class_rows
+from .rows import class_rows, key_above, margin_text
 from .style import INK, MUTED, colour, pen
 
-# %% ../../nbs/viz/lanes.ipynb #d0463c12
+# %% ../../nbs/viz/lanes.ipynb #b9b86af5
 _MARKS = {
     "strong": (HIT, MISS, FALSE_ALARM),
     "weak": (TAG, MISS, UNCHECKED, FALSE_ALARM),
@@ -50,13 +50,7 @@ def _boxes(ax: Axes, onsets: Any, offsets: Any, top: float, bottom: float, **sty
 def event_key(ax: Axes, kind: Kind) -> None:
     """A legend, above the axes, of the marks that this kind of label allows."""
     if marks := _MARKS[kind]:
-        keys = [Patch(**_fill(mark, MUTED)) for mark in marks]
-        place: dict[str, Any] = {
-            "loc": "lower right",
-            "bbox_to_anchor": (1, 1),
-            "borderaxespad": 0.3,
-        }
-        ax.legend(keys, marks, ncols=len(marks), borderpad=0, **place)
+        key_above(ax, {mark: Patch(**_fill(mark, MUTED)) for mark in marks})
 
 
 def draw_lanes(ax: Axes, names: Sequence[str], classes: Sequence[str], labelled: bool) -> None:
@@ -65,8 +59,7 @@ def draw_lanes(ax: Axes, names: Sequence[str], classes: Sequence[str], labelled:
     for row, name in enumerate(names):
         ax.axhline(row, lw=0.6, zorder=0.5, **pen(name, classes))
         for side, shift in {"true": -0.2, "detected": 0.21}.items() if labelled else ():
-            place = ax.get_yaxis_transform()
-            ax.text(1.012, row + shift, side, transform=place, va="center", size=7, c=MUTED)
+            margin_text(ax, row + shift, side, size=7, c=MUTED)
 
 
 def draw_events(

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["DataView", "AugmentationView", "PoolingView"]
 
-# %% ../../nbs/viz/method_views.ipynb #e77c57f6
+# %% ../../nbs/viz/method_views.ipynb #2de5f169
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -25,7 +25,7 @@ from ..scoring.metrics import all_classes
 from .dataset import cooccurrence_figure, counts_figure, durations_figure
 from .figures import Backdrop
 from .methods import LARGEST_EXPONENT, PoolingPlot, augmentations, augmented
-from .review import Review
+from .review import Review, dataset_name
 from .sound import native_rate, wav_bytes
 from .text import paragraph
 from .widgets import Picture, Player, View, beside, button, control, tabs, titled
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from sed_nb.training.run import Run
 
 
-# %% ../../nbs/viz/method_views.ipynb #407e7fba
+# %% ../../nbs/viz/method_views.ipynb #d1949fa6
 class DataView(View):
     """Counts, durations and co-occurrence: of a run's data set, or of one given as `dataset` is."""
 
@@ -47,7 +47,7 @@ class DataView(View):
                 notes = self._read(source.data["source"])
             except UserError as error:
                 self.splits = {name: source.split(name).labels for name in source.splits}
-                self.caption = source.data["dataset"] + " (synthetic)" * source.data["synthetic"]
+                self.caption = dataset_name(source)
                 notes = [f"Only the splits that the run scored are shown. {error}"]
             self.known = source.classes
         self.known = all_classes(self.known, *(labels.tags for labels in self.splits.values()))

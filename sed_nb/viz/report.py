@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["live_curves", "summary", "learning_curves", "example_clip", "class_scores", "psd_roc"]
 
-# %% ../../nbs/viz/report.ipynb #dc0af02e
+# %% ../../nbs/viz/report.ipynb #b0af97db
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -17,7 +17,7 @@ from ..core.progress import in_live_notebook
 from .clip import clip_figure
 from .curves import history_figure
 from .figures import Plot
-from .review import Review, history_caption
+from .review import Review, dataset_name, history_caption
 from .scores import class_scores, psd_roc, with_interval  # noqa: F401
 from .text import heading, paragraph, table_html
 
@@ -70,10 +70,9 @@ def summary(run: "Run", brief: bool = False) -> HTML:
     parts.append(table_html(pd.DataFrame({"Score (95% interval)": scores})))
     if not brief:
         splits = pd.DataFrame.from_dict(run.data["splits"], orient="index").round(2)
-        settings = ", ".join(
-            f"{key} = {value}" for key, value in run.settings.items() if value is not None
-        )
-        parts += [heading(f"Data set: {run.data['dataset']}"), table_html(splits)]
+        pairs = (f"{key}={value}".replace(" ", "\xa0") for key, value in run.settings.items())
+        settings = " · ".join(pairs)
+        parts += [heading(f"Data set: {dataset_name(run)}"), table_html(splits)]
         parts += [*map(paragraph, run.data["notes"]), heading("Settings"), paragraph(settings)]
     if speed := run.metrics.get("train_clips_per_second"):
         parts.append(paragraph(f"Trained at {speed:,.1f} clips a second.", small=True))

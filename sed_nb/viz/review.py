@@ -11,6 +11,7 @@ __all__ = [
     "TAG",
     "Review",
     "joint_caption",
+    "dataset_name",
     "history_caption",
 ]
 
@@ -34,7 +35,7 @@ from ..scoring.metrics import Counts, event_counts, tag_counts
 if TYPE_CHECKING:
     from sed_nb.training.run import Run
 
-# %% ../../nbs/viz/review.ipynb #de6dd5e4
+# %% ../../nbs/viz/review.ipynb #52f2f850
 HIT, MISS, FALSE_ALARM, UNCHECKED, TAG = "hit", "miss", "false alarm", "detected", "tagged"
 
 
@@ -68,6 +69,11 @@ class Review:
     def strong(self) -> bool:
         """Whether the labels have onsets and offsets."""
         return self.labels.kind == "strong"
+
+    @property
+    def labelled(self) -> bool:
+        """Whether there are labels of any kind."""
+        return self.labels.kind != "none"
 
     @property
     def metric(self) -> str:
@@ -122,7 +128,7 @@ class Review:
             seconds = dict(zip(self.predictions.filenames, self.predictions.durations, strict=True))
             tags, found = self.labels.tags, self.estimate.assign(outcome="")
             truth = tags.assign(onset=0.0, offset=tags["filename"].map(seconds), outcome="")
-            right = _shares_a_tag(found, tags) | (self.labels.kind == "none")
+            right = _shares_a_tag(found, tags) | (not self.labelled)
             marks = (
                 np.where(_shares_a_tag(tags, found), TAG, MISS),
                 np.where(right, UNCHECKED, FALSE_ALARM),
@@ -166,6 +172,11 @@ def joint_caption(captions: Mapping[str, str]) -> str:
     if len(alike := set(captions.values())) == 1:
         return alike.pop()
     return " ".join(f"{name}: {caption}." for name, caption in captions.items())
+
+
+def dataset_name(run: "Run") -> str:
+    """The name of the data set that a run was trained on, which says if it is synthetic."""
+    return run.data["dataset"] + " (synthetic)" * run.data["synthetic"]
 
 
 def history_caption(run: "Run") -> str:

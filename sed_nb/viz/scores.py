@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["with_interval", "number_columns", "class_scores", "LiveScores", "psd_roc"]
 
-# %% ../../nbs/viz/scores.ipynb #f3513199
+# %% ../../nbs/viz/scores.ipynb #3cf37238
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -20,7 +20,7 @@ from .review import Review
 if TYPE_CHECKING:
     from sed_nb.training.run import Run
 from .figures import WIDTH, Plot, new_figure, notice, stack
-from .rows import class_rows, row_height
+from .rows import class_rows, key_above, row_height
 from .style import FAINT, INK, MUTED, colour, pen, plain, styled, text_width
 
 
@@ -61,6 +61,9 @@ def class_scores(source: "Run | Review", highlight: str | None = None) -> Plot:
     figure = new_figure(row_height(len(names)) + 0.75, title, review.caption)
     ax, table = figure.subplots(1, 2, sharey=True, width_ratios=[1.25, 1])
     ax.barh(rows, counts.f1, 0.72, color=[colour(name, names) for name in names])
+    ax.hlines(
+        rows, intervals.low, intervals.high, "white", lw=2, alpha=0.45
+    )  # to show on a dark bar
     whiskers = ax.hlines(rows, intervals.low, intervals.high, INK, lw=1.1)
     dots = [
         ax.scatter(
@@ -76,16 +79,7 @@ def class_scores(source: "Run | Review", highlight: str | None = None) -> Plot:
         )
         for values, shift, marker in [(counts.precision, -0.2, "v"), (counts.recall, 0.2, "o")]
     ]
-    keys = ["95% interval", "precision", "recall"]
-    ax.legend(
-        [whiskers, *dots],
-        keys,
-        loc="lower left",
-        bbox_to_anchor=(0, 1),
-        ncols=3,
-        borderpad=0,
-        borderaxespad=0.2,
-    )
+    key_above(ax, {"95% interval": whiskers, "precision": dots[0], "recall": dots[1]})
     ax.set(xlim=(0, 1), xlabel=review.metric)
     ax.grid(axis="x")
     class_rows(ax, names, names)

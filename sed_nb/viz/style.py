@@ -30,9 +30,9 @@ import matplotlib as mpl
 from matplotlib import font_manager
 from matplotlib.textpath import text_to_path
 
-# %% ../../nbs/viz/style.ipynb #50fc45ba
-COLOURS = ["#3f90da", "#ffa90e", "#bd1f01", "#832db6", "#92dadd", "#a96b59"]
-COLOURS += ["#e76300", "#b9ac70", "#717581", "#94a4a2"]
+# %% ../../nbs/viz/style.ipynb #b4ffef1b
+COLOURS = ["#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9"]
+COLOURS += ["#332288", "#882255", "#ddcc77", "#000000"]
 DASHES = ["solid", (0, (4, 1.2)), (0, (1, 1)), (0, (4, 1, 1, 1)), (0, (8, 1.5))]
 INK, MUTED, FAINT = "#222222", "#666666", "#e4e4e4"
 
