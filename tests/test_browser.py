@@ -83,7 +83,7 @@ def running(root, notebook, **options):
 def errors(page):
     """Tracebacks and warnings under cells, widgets that did not render, and failed callbacks."""
     outputs = "[data-mime-type='application/vnd.jupyter.stderr'], .jupyter-widgets-error-widget"
-    return page.locator(f"{outputs}, .sed-nb-error [role=alert]").all_inner_texts()
+    return page.locator(f"{outputs}, .sed-nb-error [role=alert]").all_text_contents()
 
 
 def finish(page):
@@ -135,7 +135,7 @@ def slide(page, slider, share):
 
 def choose(select, text):
     """Choose the option that has this `text`. The widgets write every space as a no-break one."""
-    labels = [label.replace("\xa0", " ") for label in select.locator("option").all_inner_texts()]
+    labels = [label.replace("\xa0", " ") for label in select.locator("option").all_text_contents()]
     select.locator("select").select_option(index=[text in label for label in labels].index(True))
 
 

@@ -135,7 +135,7 @@ def test_comparing_runs(tiny_run, project):
     )
     assert "tuned on these same" in figure.texts[1].get_text()
     titles = [ax.get_title("left") for ax in view.picture.figure().axes]
-    assert {"tiny: frame scores", "deaf: frame scores"} <= set(titles)
+    assert {"tiny", "deaf"} <= set(titles)
     work_every_control(view)
 
 

@@ -38,8 +38,8 @@ def review_audio(run: "Run", path: str | Path, name: str | None = None) -> Revie
     return Review(predictions, run.decoder, Labels("none", [name]), {name: path}, caption, run.name)
 
 
-# %% ../../nbs/viz/audio_view.ipynb #44512ea6
-_HINT = "Type a path and press Enter, or upload a file. Jupyter takes uploads of up to 10 MB."
+# %% ../../nbs/viz/audio_view.ipynb #1b6d7663
+_HINT = "Type a path and press Enter, or upload a file. Jupyter drops an upload of over 10 MB."
 
 
 class AudioView(ClipBrowser):
@@ -52,13 +52,13 @@ class AudioView(ClipBrowser):
             w.Text, name="path", placeholder="path/to/recording.wav", continuous_update=False
         )
         self.path.layout.flex = "0 1 600px"
-        self.status = w.HTML(paragraph(_HINT, small=True))
+        self.status, hint = w.HTML(), w.HTML(paragraph(_HINT, small=True))
         self.upload = w.FileUpload(accept=",".join(sorted(AUDIO_SUFFIXES)))
         self.on(self.path, self._typed)
         self.on(self.upload, self._uploaded)
         self.lower = self.browser(None)
         self.lower.layout.display = "none"
-        self.arrange(w.HBox([self.path, self.upload]), self.status, self.lower)
+        self.arrange(w.HBox([self.path, self.upload]), hint, self.status, self.lower)
         if path is not None:
             with self.quietly():
                 self.path.value = str(path)
@@ -84,7 +84,7 @@ class AudioView(ClipBrowser):
             self.reviews = [review := review_audio(self.run, path, name)]
             self.list_clips(dict.fromkeys(review.labels.filenames, ""))
         finally:
-            self.status.value = paragraph(_HINT, small=True)
+            self.status.value = ""
         counts = review.estimate["event_label"].value_counts()
         found = ", ".join(f"{count:,} × {label}" for label, count in counts.items())
         self.status.value = paragraph(f"Detected: {found or 'nothing'}.")

@@ -40,7 +40,7 @@ def relevant_classes(clips: Sequence[Review], first: str | None = None) -> list[
     return [name for name in common if name in ranked[:1] or name in ranked and scores[name] >= 2]
 
 
-# %% ../../nbs/viz/clip.ipynb #164d08d6
+# %% ../../nbs/viz/clip.ipynb #bab16d0f
 _BRANCHES = {"main": "Main", "gap": "I-GAP", "gmp": "I-GMP", "sedb": "SEDB"}
 _GAP = 0.27  # inches above each panel, for its title
 
@@ -68,9 +68,9 @@ def _panels(clips: Sequence[Review], shown: Shown, duration: float) -> Iterator[
             height = lanes * 0.21 if shown.in_lanes else 0.48
             yield _Panel("scores", f"{_BRANCHES.get(name, name)} branch", height, branch=name)
     for index, clip in enumerate(clips):
-        title, height = ("Frame scores", 0.9) if alone else (f"{clip.name}: frame scores", 0.65)
+        title, height = ("Frame scores", 0.9) if alone else (clip.name, 0.65)
         yield _Panel("scores", title, lanes * 0.3 if shown.in_lanes else height, index)
-        title = "Events" if alone else f"{clip.name}: events"
+        title = "Events" if alone else "Its events"
         yield _Panel("events", title, lanes * (0.36 if clip.labelled else 0.22), index)
 
 
@@ -83,7 +83,7 @@ def _draw_sound(ax: Axes, clip: Review, span: Span) -> None:
         ax.set(yticks=[], facecolor="#f5f5f5")
 
 
-# %% ../../nbs/viz/clip.ipynb #52aa2032
+# %% ../../nbs/viz/clip.ipynb #394dfc56
 class ClipPlot:
     """One recording under one review in full, or under several in brief."""
 
@@ -108,7 +108,7 @@ class ClipPlot:
         axes = stack(self.figure, heights, max([0.38, *map(text_width, names)]) + 0.32, 1.03, _GAP)
         for panel, ax in zip(self.panels, axes, strict=True):
             self._draw(panel, ax)
-            ax.set_title(plain(panel.title, 52), y=1)
+            ax.set_title(plain(panel.title, 52 if panel.kind != "scores" else 34), y=1)
             ax.set_xlim((0, duration) if panel.kind == "overview" else (start, stop))
             ax.tick_params(labelbottom=ax is axes[-1])
         axes[-1].ticklabel_format(axis="x", useOffset=False)

@@ -59,7 +59,7 @@ class ClipBrowser(View):
         self.on(self.zoom, self._zoomed)
         self.on(self.start, self._zoomed)
         self.on(self.events, self._picked)
-        self.on(self.whole, lambda: self._load(self.span, play=True))
+        self.on(self.whole, self._play_all)
 
     def browser(self, title: str | None, *above: w.Widget) -> w.HBox:
         """The controls, under any others, beside the picture. Without a `title` there is no list."""
@@ -174,6 +174,10 @@ class ClipBrowser(View):
             self.redraw((onset, offset))
             self.events.value = event if event in dict(self.events.options).values() else None
         self._load((max(0, onset - _LEAD), offset + _LEAD), play=True)
+
+    def _play_all(self) -> None:
+        if self.clips:
+            self._load(self.span, play=True)
 
     def _load(self, span: Span, play: bool = False) -> None:
         seconds = span[1] - span[0]

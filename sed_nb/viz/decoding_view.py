@@ -68,8 +68,8 @@ class Rescorer:
         return self.counts
 
 
-# %% ../../nbs/viz/decoding_view.ipynb #c72b7856
-_BY_HAND = "; decoder set by hand, with the sliders"
+# %% ../../nbs/viz/decoding_view.ipynb #ed113723
+_BY_HAND = "; under the sliders' decoder"
 
 
 class DecodingView(ClipBrowser):
@@ -144,7 +144,7 @@ class DecodingView(ClipBrowser):
         counts, saved, metric = self.rescore(self.decoder), self.live.saved, self.reviews[0].metric
         self.score.value = heading(f"{metric} {counts.macro.f1:.3f}", 20) + paragraph(
             f"{counts.macro.f1 - saved.macro.f1:+.3f} from the saved decoder. "
-            f"Macro average over {len(counts.filenames):,} {self.split.value} clips.",
+            f"Macro average on {self.original.caption}.",
             small=True,
         )
         png = self.live_backdrop.png(lambda: self.live.paint(counts))

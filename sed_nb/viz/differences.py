@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["differing_settings", "paired", "differences_figure", "disagreements"]
 
-# %% ../../nbs/viz/differences.ipynb #49ec1337
+# %% ../../nbs/viz/differences.ipynb #37c7a614
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -18,6 +18,7 @@ from ..core.errors import UserError
 from ..scoring.bootstrap import paired_differences
 from .review import FALSE_ALARM, MISS, Review, joint_caption
 from .scores import with_interval
+from .text import as_typed
 
 if TYPE_CHECKING:
     from sed_nb.training.run import Run
@@ -26,11 +27,11 @@ from .rows import class_rows, row_height
 from .style import INK, other_pen, plain, styled
 
 
-# %% ../../nbs/viz/differences.ipynb #bc01c9bd
+# %% ../../nbs/viz/differences.ipynb #99101ca9
 def differing_settings(settings: Mapping[str, Mapping[str, Any]]) -> pd.DataFrame:
     """A column for each named run, and a row for each setting on which they differ."""
     keys = [key for own in settings.values() for key in own if key != "run_dir"]
-    rows = {key: [str(own.get(key, "–")) for own in settings.values()] for key in keys}
+    rows = {key: [as_typed(own.get(key, "–")) for own in settings.values()] for key in keys}
     differing = {key: values for key, values in rows.items() if len(set(values)) > 1}
     return pd.DataFrame(list(differing.values()), list(differing), list(settings))
 

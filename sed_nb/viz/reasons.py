@@ -53,7 +53,7 @@ class _Stages:
         return f"scores pass the threshold for {seconds:.2f} s, {why}"
 
 
-# %% ../../nbs/viz/reasons.ipynb #166d3c4c
+# %% ../../nbs/viz/reasons.ipynb #0dcff205
 def _edges(true: Any, found: Any) -> str:
     one = EventArrays(*(np.array([value]) for value in (0, 0, true.onset, true.offset)))
     errors = {
@@ -84,8 +84,9 @@ def _error(event: Any, opposite: list[Any], stages: _Stages) -> str:
         )
     if event.true:
         return stages.lost(event)
-    sounding = ", ".join(sorted({other.event_label for other in opposite})) or "nothing labelled"
-    where = f"during {sounding}" if event.outcome else "in a clip without this tag"
+    sounding = ", ".join(sorted({other.event_label for other in opposite}))
+    where = f"during {sounding}" if sounding else "where nothing is labelled"
+    where = where if event.outcome else "in a clip without this tag"
     return f"confidence {event.confidence:.2f}, {where}"
 
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["live_curves", "summary", "learning_curves", "example_clip", "class_scores", "psd_roc"]
 
-# %% ../../nbs/viz/report.ipynb #b0af97db
+# %% ../../nbs/viz/report.ipynb #dc0af02e
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -19,7 +19,7 @@ from .curves import history_figure
 from .figures import Plot
 from .review import Review, dataset_name, history_caption
 from .scores import class_scores, psd_roc, with_interval  # noqa: F401
-from .text import heading, paragraph, table_html
+from .text import as_typed, heading, paragraph, table_html
 
 if TYPE_CHECKING:
     from sed_nb.training.run import Run
@@ -47,7 +47,7 @@ def live_curves() -> Callable[[pd.DataFrame], None] | None:
     return redraw
 
 
-# %% ../../nbs/viz/report.ipynb #db4746ed
+# %% ../../nbs/viz/report.ipynb #1c89aeca
 _HEADLINES = {
     "event_f1": "Event F1, macro",
     "event_f1_micro": "Event F1, micro",
@@ -70,8 +70,7 @@ def summary(run: "Run", brief: bool = False) -> HTML:
     parts.append(table_html(pd.DataFrame({"Score (95% interval)": scores})))
     if not brief:
         splits = pd.DataFrame.from_dict(run.data["splits"], orient="index").round(2)
-        pairs = (f"{key}={value}".replace(" ", "\xa0") for key, value in run.settings.items())
-        settings = " · ".join(pairs)
+        settings = " · ".join(f"{key}={as_typed(value)}" for key, value in run.settings.items())
         parts += [heading(f"Data set: {dataset_name(run)}"), table_html(splits)]
         parts += [*map(paragraph, run.data["notes"]), heading("Settings"), paragraph(settings)]
     if speed := run.metrics.get("train_clips_per_second"):

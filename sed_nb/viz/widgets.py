@@ -139,7 +139,7 @@ class Picture(View):
         self.saved.value = paragraph(f"Saved {path}", small=True)
 
 
-# %% ../../nbs/viz/widgets.ipynb #8fe931b4
+# %% ../../nbs/viz/widgets.ipynb #96292f4b
 def button(text: str, tooltip: str = "") -> w.Button:
     """A button as wide as its text."""
     return w.Button(description=text, tooltip=tooltip, layout={"width": "auto", "flex": "none"})
@@ -160,7 +160,7 @@ def titled(title: str, *parts: w.Widget) -> w.VBox:
 def beside(sidebar: list[w.Widget], main: list[w.Widget]) -> w.HBox:
     """Controls at the left of pictures, or above them in a narrow window."""
     left = w.VBox(sidebar, layout={"flex": "0 0 290px", "margin": "0 12px 0 0"})
-    right = w.VBox(main, layout={"flex": "1 1 480px", "max_width": f"{WIDTH * 110:.0f}px"})
+    right = w.VBox(main, layout={"flex": "1 1 380px", "max_width": f"{WIDTH * 110:.0f}px"})
     return w.HBox([left, right], layout={"flex_flow": "row wrap"})
 
 
