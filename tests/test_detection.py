@@ -1,0 +1,124 @@
+"""A trained detector on recordings as they really come."""
+
+import subprocess
+import sys
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+import soundfile as sf
+import soxr
+
+import sed_nb
+from sed_nb.core.errors import UserError
+from sed_nb.core.events import Labels
+from sed_nb.data.labels import read_labels
+from sed_nb.scoring.metrics import evaluate
+
+
+@pytest.fixture(scope="module")
+def detector(tiny_run):
+    return sed_nb.load(tiny_run.folder, "cpu")
+
+
+@pytest.fixture(scope="module")
+def waveform(demo):
+    return np.concatenate([sf.read(p)[0] for p in sorted(demo.glob("audio/validation/*"))[:3]])[
+        :400000
+    ]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "rate", "channels", "tolerance"),
+    [
+        ("wav", 96000, 6, 0.01),
+        ("flac", 44100, 2, 0.01),
+        ("ogg", 22050, 1, 0.05),
+        ("mp3", 48000, 2, 0.05),
+    ],
+)
+def test_format_rate_and_channels_do_not_matter(
+    detector, waveform, tmp_path, suffix, rate, channels, tolerance
+):
+    sf.write(
+        path := tmp_path / f"a.{suffix}",
+        np.tile(soxr.resample(waveform, 16000, rate), (channels, 1)).T,
+        rate,
+    )
+    found, expected = (
+        detector.predict(path).timeline(),
+        detector.predict(waveform, 16000).timeline(),
+    )
+    assert np.abs(found.values - expected.values).mean() < tolerance < expected.values.std()
+
+
+@pytest.mark.parametrize("dtype", ["int16", "int32", "float32", "float64"])
+def test_integer_and_float_arrays_agree(detector, waveform, dtype):
+    samples = waveform * (np.iinfo(dtype).max + 1 if "int" in dtype else 1)
+    expected = detector.detect(waveform, 16000)
+    assert len(expected) and detector.detect(samples.astype(dtype), 16000).equals(expected)
+
+
+@pytest.mark.parametrize(
+    "samples", [[], [0.5, -0.5] * 400, [0.0] * 8000, [0.0] * 500000, [0.25] * 200000]
+)
+def test_nothing_is_heard_in_silence_or_50_ms(detector, tmp_path, samples):
+    eager = type(detector)(
+        **vars(detector)
+        | {"decoder": detector.decoder.changed(range(len(detector.classes)), 0, 0, 0)}
+    )
+    sf.write(tmp_path / "a.wav", samples, 16000)
+    for events in (eager.detect(tmp_path / "a.wav"), eager.detect(np.array(samples), 16000)):
+        assert events.empty and list(events) == ["onset", "offset", "event_label", "confidence"]
+
+
+def test_a_file_that_breaks_halfway_gives_no_partial_events(detector, waveform, tmp_path):
+    sf.write(tmp_path / "good.wav", waveform, 16000, "FLOAT")
+    sf.write(tmp_path / "bad.wav", np.append(np.tile(waveform, 3), np.nan), 16000, "FLOAT")
+    files, errors = {name: tmp_path / name for name in ["bad.wav", "good.wav"]}, {}
+    events = detector.detect_files(files, on_error=errors.setdefault)
+    assert set(events["filename"]) == {"good.wav"} and list(errors) == ["bad.wav"]
+    with pytest.raises(UserError, match="bad.wav"):
+        detector.detect(files["bad.wav"])
+
+
+def test_a_long_file_streams_to_the_same_events_in_flat_memory(detector, waveform, tmp_path):
+    peaks = []
+    for repeats in (15, 75):
+        sf.write(path := tmp_path / "long.wav", np.tile(waveform, repeats), 16000)
+        tracemalloc.start()
+        events = detector.detect(path)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 1.1 * peaks[0]
+    whole = detector.decoder.decode(detector.predict(path)).drop(columns="filename")
+    pd.testing.assert_frame_equal(events, whole)
+
+
+def test_homebench_clips_score_alike_joined_and_one_by_one(shared, tmp_path):
+    """360 clips as one hour, once with the windows on the clips' edges and once 5 s and 2.3 s off."""
+    build = [sys.executable, shared / "homebench/build.py", tmp_path, "--scale", "0.1"]
+    subprocess.run([*build, "--splits", "synthetic", "weak", "validation"], check=True)
+    run = sed_nb.train(
+        dataset=tmp_path, run_dir=tmp_path / "run", aux="gap", steps=250, batch="4,4,0"
+    )
+    labels = read_labels(tmp_path / "metadata/validation/validation.tsv")
+    labels = labels.select(labels.filenames[:360])
+    files = {name: tmp_path / "audio/validation" / name for name in labels.filenames}
+    apart = evaluate(labels, run.detector.detect_files(files))
+    assert apart["event_f1"] > 0.1
+
+    clips = [sf.read(path, dtype="float32")[0] for path in files.values()]
+    starts = labels.events["filename"].map({name: 10.0 * i for i, name in enumerate(files)})
+    for lead in (0, 5, 2.3):
+        found = run.detector.detect(np.concatenate([np.zeros(int(lead * 16000)), *clips]), 16000)
+        times = {edge: labels.events[edge] + starts + lead for edge in ("onset", "offset")}
+        truth = Labels.strong(labels.events.assign(filename="hour", **times))
+        joined = evaluate(truth, found.assign(filename="hour"))
+        print(
+            lead,
+            *(f"{key} {apart[key]:.3f} {joined[key]:.3f}" for key in ("event_f1", "segment_f1")),
+        )
+        assert abs(joined["event_f1"] - apart["event_f1"]) < 0.04
+        assert abs(joined["segment_f1"] - apart["segment_f1"]) < 0.04

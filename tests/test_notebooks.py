@@ -1,0 +1,49 @@
+"""The training notebook, through papermill's own command."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+NOTEBOOK = Path(__file__).parents[1] / "nbs/train.ipynb"
+
+
+def papermill(folder, **parameters):
+    options = [str(word) for pair in parameters.items() for word in ("-p", *pair)]
+    command = [sys.executable, "-m", "papermill", NOTEBOOK, "out.ipynb", *options]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "expected"),
+    [
+        ({"aux": "gap", "sedb": "false"}, {"aux": "gap", "sedb": False, "augment": ["shift"]}),
+        ({"recipe": "mean_teacher", "augment": "atr,drc"}, {"augment": ["atr", "drc"]}),
+    ],
+)
+def test_training_leaves_a_run_and_a_report(tmp_path, demo, parameters, expected):
+    result = papermill(tmp_path, dataset=demo, steps=3, **parameters)
+    assert result.returncode == 0, result.stderr[-3000:]
+    assert "Macro event F1" in result.stderr  # progress reaches the terminal
+    [config] = tmp_path.glob("runs/*/config.json")
+    assert expected.items() <= json.loads(config.read_text()).items()
+    cells = json.loads((tmp_path / "out.ipynb").read_text("utf-8"))["cells"]
+    outputs = [output for cell in cells for output in cell.get("outputs", ())]
+    assert sum("image/png" in output.get("data", ()) for output in outputs) == 4
+    assert not [output for output in outputs if output["output_type"] == "stream"]
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"axu": "gap"}, "Unknown parameter 'axu'. Did you mean 'aux'?"),
+        ({"aux": "gapp"}, "The choices are: none, gap, gmp"),
+        ({"dataset": "desed"}, "there is no audio folder"),
+    ],
+)
+def test_a_mistake_stops_the_notebook_and_is_named(tmp_path, parameters, message):
+    result = papermill(tmp_path, **parameters)
+    assert result.returncode != 0 and message in result.stderr
+    assert not (tmp_path / "runs").exists()

@@ -1,0 +1,102 @@
+"""The repository keeps its own rules, and installs as a package."""
+
+import ast
+import json
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+TOOLS = Path(sysconfig.get_path("scripts"))
+LAYERS = ["core", "data", "models", "scoring", "inference", "training", "viz", "cli"]
+
+
+def run(*command, cwd, **options):
+    result = subprocess.run(command, cwd=cwd, capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
+    return result.stdout
+
+
+def copy_sources(target, *names):
+    target.mkdir()
+    for name in ["pyproject.toml", "settings.ini", *names]:
+        if (ROOT / name).is_dir():
+            leftovers = shutil.ignore_patterns("__pycache__", ".ipynb_checkpoints")
+            shutil.copytree(ROOT / name, target / name, ignore=leftovers)
+        else:
+            shutil.copy(ROOT / name, target)
+    return target
+
+
+def contents(folder, pattern):
+    paths = (path for path in folder.glob(pattern) if ".ipynb_checkpoints" not in path.parts)
+    return {path.relative_to(folder).as_posix(): path.read_text("utf-8") for path in paths}
+
+
+def test_the_package_is_the_export_of_clean_notebooks(tmp_path):
+    """If not, run: nbdev_clean && nbdev_export && ruff format"""
+    copy = copy_sources(tmp_path / "copy", "nbs")
+    run(TOOLS / "nbdev_clean", cwd=copy)
+    run(TOOLS / "nbdev_export", cwd=copy)
+    run(TOOLS / "ruff", "format", "sed_nb", cwd=copy)
+    for pattern in ["nbs/**/*.ipynb", "sed_nb/**/*.py"]:
+        ours, fresh = contents(ROOT, pattern), contents(copy, pattern)
+        assert [name for name in {*ours, *fresh} if ours.get(name) != fresh.get(name)] == []
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_layer_imports_only_from_those_above_it(layer):
+    allowed = LAYERS[: LAYERS.index(layer) + 1]
+    for name, text in contents(ROOT, f"sed_nb/{layer}/*.py").items():
+        for node in ast.walk(ast.parse(text)):
+            if isinstance(node, ast.ImportFrom) and node.module:
+                parts = ["sed_nb"] * (node.level == 2) + node.module.split(".")
+                assert parts[0] != "sed_nb" or parts[1] in allowed, (name, node.module)
+
+
+def test_the_notebook_offers_every_setting_at_its_default():
+    from sed_nb.training.config import Config, parse_settings
+
+    cells = json.loads((ROOT / "nbs/train.ipynb").read_text("utf-8"))["cells"]
+    [cell] = [cell for cell in cells if "parameters" in cell["metadata"].get("tags", ())]
+    exec("".join(cell["source"]), {}, offered := {})
+    assert set(offered) == set(Config.model_fields)
+    assert parse_settings(offered) == Config()
+
+
+def test_a_wheel_trains_outside_the_checkout(tmp_path, demo):
+    names = ["nbs", "sed_nb", "setup.py", "MANIFEST.in", "README.md", "data_manifest.csv"]
+    source, site, work = (
+        copy_sources(tmp_path / "source", *names),
+        tmp_path / "site",
+        tmp_path / "work",
+    )
+    run(sys.executable, "-m", "build", "--no-isolation", cwd=source)  # by way of the sdist
+    [wheel] = source.glob("dist/*.whl")
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--no-index",
+        "--target",
+        site,
+        wheel,
+        cwd=tmp_path,
+    )
+    shutil.copytree(demo, work / "data/demo")  # smaller than the one that would be made
+    installed = {"cwd": work, "env": os.environ | {"PYTHONPATH": str(site)}}
+    assert str(site) in run(sys.executable, "-c", "import sed_nb; print(sed_nb)", **installed)
+
+    folder = run(site / "bin/sed-nb", "train", "--steps", "2", **installed).strip()
+    metrics = json.loads(Path(folder, "metrics.json").read_text())
+    assert Path(folder).parent == work / "runs" and metrics["synthetic"]
+    run(site / "bin/sed-nb", "init", ".", **installed)
+    run(TOOLS / "papermill", "nbs/train.ipynb", "out.ipynb", "-p", "steps", "2", **installed)
+    assert len(list(work.glob("runs/*/metrics.json"))) == 2
