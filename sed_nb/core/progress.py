@@ -14,7 +14,7 @@ from typing import Any, TextIO
 from tqdm import tqdm
 
 
-# %% ../../nbs/core/progress.ipynb #078ff393
+# %% ../../nbs/core/progress.ipynb #a03aa1b0
 def _kernel() -> Any:
     ipython = sys.modules.get("IPython")
     return getattr(ipython and ipython.get_ipython(), "kernel", None)
@@ -32,9 +32,10 @@ def _terminal() -> TextIO:
 
 
 def _stream() -> TextIO:
-    unwatched = _kernel() and not in_live_notebook()
+    if in_live_notebook():
+        return sys.stdout  # JupyterLab paints standard error red
     # ipykernel knows the original stream only where it could take it over, which Windows forbids.
-    return _terminal() if unwatched and hasattr(sys.stderr, "watch_fd_thread") else sys.stderr
+    return _terminal() if _kernel() and hasattr(sys.stderr, "watch_fd_thread") else sys.stderr
 
 
 # %% ../../nbs/core/progress.ipynb #59954b55

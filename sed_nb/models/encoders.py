@@ -88,16 +88,17 @@ def professional_teacher(spec: EncoderSpec) -> Encoder:
     return Encoder(layers, spec.channels[-1] * math.ceil(spec.bands / 32), time_pool=100)
 
 
-# %% ../../nbs/models/encoders.ipynb #8a38f1f2
+# %% ../../nbs/models/encoders.ipynb #a181273b
 @ENCODERS.register("crnn")
 class CRNN(Encoder):
-    """Seven gated convolution blocks and two bidirectional GRU layers."""
+    """A gated convolution block for each of the `channels`, and two bidirectional GRU layers."""
 
     def __init__(self, spec: EncoderSpec) -> None:
         layers: list[nn.Module] = []
-        bands = spec.bands
-        for block, (inputs, outputs) in enumerate(_blocks(spec, 7)):
-            pool = (2 if block < 2 else 1, min(2, bands))
+        bands, count = spec.bands, max(2, len(spec.channels))
+        for block, (inputs, outputs) in enumerate(_blocks(spec, count)):
+            halvings = math.ceil((bands.bit_length() - 1) / (count - block))
+            pool = (2 if block < 2 else 1, 2**halvings)
             layers += [*conv_norm(inputs, outputs, 3, gain=2**0.5), GATES[spec.activation](outputs)]
             layers += [Dropout(spec.dropout), nn.AvgPool2d(pool)]
             bands //= pool[1]

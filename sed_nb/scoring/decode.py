@@ -60,7 +60,7 @@ class Runs(NamedTuple):
         return table.iloc[np.lexsort((self.label, self.start))].reset_index(drop=True)
 
 
-# %% ../../nbs/scoring/decode.ipynb #6d968f31
+# %% ../../nbs/scoring/decode.ipynb #a792d048
 @dataclass(frozen=True)
 class Decoder:
     """A threshold, a median window in seconds and a clip gate for each class."""
@@ -111,7 +111,9 @@ class Decoder:
         scores = predictions.timeline(self.gates, detail)
         windows = scores.grid.length(self.windows)
         median = MedianFilter(scores.bounds, windows.max())
-        columns = [median(*pair) for pair in zip(scores.values.T, windows, strict=True)]
+        columns = list(scores.values.T)
+        for _ in range(self.passes):
+            columns = [median(*pair) for pair in zip(columns, windows, strict=True)]
         return replace(scores, values=np.stack(columns, 1))
 
     def active(self, gated: FrameScores) -> NDArray[np.bool_]:

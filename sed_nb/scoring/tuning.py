@@ -35,10 +35,10 @@ def decoded_counts(reference: Labels, predictions: Predictions, decoder: Decoder
     return count_matches(truth, decoder.arrays(predictions), names, classes)
 
 
-# %% ../../nbs/scoring/tuning.ipynb #75808bf9
-THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+# %% ../../nbs/scoring/tuning.ipynb #1d2fdb54
+THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 WINDOWS = (0.05, 0.1, 0.17, 0.27, 0.42, 0.65, 1.0, 1.5, 2.2, 3.2)  # seconds
-GATES = (0.0, 0.25, 0.5, 0.75)
+GATES = (0.05, 0.15, 0.25, 0.35)
 
 
 def f1_surface(reference: Labels, predictions: Predictions, decoder: Decoder) -> NDArray:
@@ -55,9 +55,9 @@ def f1_surface(reference: Labels, predictions: Predictions, decoder: Decoder) ->
     return surface
 
 
-# %% ../../nbs/scoring/tuning.ipynb #7b7adc4e
+# %% ../../nbs/scoring/tuning.ipynb #250e8afc
 def _off_centre(values: tuple[float, ...]) -> NDArray:
-    return 1e-3 * np.abs(np.array(values) - 0.5)
+    return 1e-3 * np.abs(np.array(values) - np.median(values))
 
 
 def _tune_gates(reference: Labels, predictions: Predictions, decoder: Decoder) -> Decoder:
