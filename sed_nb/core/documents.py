@@ -16,19 +16,19 @@ from safetensors import SafetensorError
 
 from .errors import UserError
 
-# %% ../../nbs/core/documents.ipynb #3f8b6d44
+# %% ../../nbs/core/documents.ipynb #4909c7c0
 FORMAT = 1
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[Path]:
+def reading(path: Path, advice: str = "") -> Iterator[Path]:
     """Yield `path`. A failure to make sense of it becomes a `UserError` that names it."""
     if not path.is_file():
         raise UserError(f"{path}: no such file.")
     try:
         yield path
     except (ValueError, KeyError, TypeError, SafetensorError) as error:
-        raise UserError(f"{path}: cannot be used. {error}") from error
+        raise UserError(f"{path}: cannot be used ({error}). {advice}".strip()) from error
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -36,5 +36,5 @@ def read_json(path: Path) -> dict[str, Any]:
     with reading(path):
         content = dict(json.loads(path.read_bytes()))
         if (version := content.pop("format", FORMAT)) != FORMAT:
-            raise UserError(f"Its format is {version}, and this sed_nb reads {FORMAT}. Upgrade it.")
+            raise UserError(f"its format is {version}, and this sed_nb reads {FORMAT}. Upgrade it")
         return content

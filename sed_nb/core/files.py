@@ -54,7 +54,7 @@ def starter_folder() -> Path:
     return package / "starter" if (package / "starter").is_dir() else package.parent
 
 
-# %% ../../nbs/core/files.ipynb #98c45121
+# %% ../../nbs/core/files.ipynb #9b12ebc6
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a path to write to, which becomes `path` only if the block ends well."""
@@ -78,4 +78,4 @@ def write_bytes(path: Path, content: bytes) -> None:
 def write_json(path: Path, content: Any) -> None:
     """Write strict, readable JSON, whole or not at all."""
     text = json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False)
-    write_bytes(path, f"{text}\n".encode())
+    write_bytes(path, f"{text}\n".encode(errors="backslashreplace"))

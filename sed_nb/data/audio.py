@@ -16,7 +16,8 @@ __all__ = [
     "read_audio",
 ]
 
-# %% ../../nbs/data/audio.ipynb #830b9f6c
+# %% ../../nbs/data/audio.ipynb #9b055fce
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -68,14 +69,21 @@ def to_mono(samples: ArrayLike, name: object = "The waveform") -> Waveform:
     return np.ascontiguousarray(array, np.float32)
 
 
-# %% ../../nbs/data/audio.ipynb #e5603749
+# %% ../../nbs/data/audio.ipynb #0ea83d8b
+class _ForwardFile(sf.SoundFile):
+    def seekable(self) -> bool:
+        return False  # or soundfile seeks after every read, and each seek in an MP3 makes a glitch
+
+
 @contextmanager
 def open_audio(path: Path) -> Iterator[sf.SoundFile]:
     """Open a recording. A failure to open or decode it becomes a `UserError` that names it."""
     if not path.is_file():
         raise UserError(f"{path}: no such file.")
+    if path.suffix.lower() == ".raw":
+        raise UserError(f"{path}: raw samples do not say what their rate is. Save them as WAV.")
     try:
-        with sf.SoundFile(path) as file:
+        with _ForwardFile(os.fsencode(path) if os.name == "posix" else path) as file:
             yield file
     except sf.LibsndfileError as error:
         raise UserError(f"{path}: cannot be read as audio. {error.error_string}") from error
@@ -85,7 +93,7 @@ def read_blocks(file: sf.SoundFile, samples: float = np.inf) -> Iterator[Wavefor
     """Mono blocks at the file's own rate, from its present position, up to `samples` in all."""
     while len(block := file.read(int(min(BLOCK, samples)), "float32", always_2d=True)):
         samples -= len(block)
-        yield to_mono(sum(block.T) / file.channels, file.name)
+        yield to_mono(sum(block.T) / file.channels, os.fsdecode(file.name))
 
 
 def resample(blocks: Iterable[Waveform], from_rate: float, to_rate: int) -> Iterator[Waveform]:
@@ -104,7 +112,12 @@ def stream_audio(
     """Mono blocks of a recording at `sample_rate`: `seconds` of it from `start`, or all."""
     with open_audio(path) as file:
         if start:
-            file.seek(min(round(start * file.samplerate), file.frames))
+            first = min(round(start * file.samplerate), file.frames)
+            run_up = (
+                min(first, file.samplerate) if file.format == "MP3" else 0
+            )  # its decoder settles
+            file.seek(first - run_up)
+            file.read(run_up)
         blocks = read_blocks(file, np.round(seconds * file.samplerate))
         yield from resample(blocks, file.samplerate, sample_rate)
 

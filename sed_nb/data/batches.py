@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["draw", "cached_variants", "Batch", "Batches"]
 
-# %% ../../nbs/data/batches.ipynb #ea128852
+# %% ../../nbs/data/batches.ipynb #729fdf9c
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -19,7 +19,7 @@ from ..core.errors import unknown
 from ..core.events import Kind
 from .augment import AUGMENTATIONS, Variant
 from .cache import FeatureCache
-from .clips import Clip
+from .clips import Clip, tag_matrix
 from .shifts import STEP_AUGMENTATIONS
 
 
@@ -45,7 +45,7 @@ def cached_variants(augment: Sequence[str]) -> list[Variant]:
     return [variant for name in augment for variant in AUGMENTATIONS.get(name, ())]
 
 
-# %% ../../nbs/data/batches.ipynb #c4ac8aba
+# %% ../../nbs/data/batches.ipynb #16050a40
 class Batch(NamedTuple):
     """Strongly labelled clips, then weakly labelled, then unlabelled."""
 
@@ -58,7 +58,7 @@ class Batch(NamedTuple):
 class _Item(NamedTuple):
     features: Tensor
     frames: int
-    tags: tuple[int, ...]
+    clip: Clip
     spans: NDArray[np.int64]
 
 
@@ -93,7 +93,7 @@ class Batches:
             f"({'unlabelled' if kind == 'none' else kind}{f', {variant.name}' if variant else ''})"
         )
         return [
-            _Item(features, clip.frames(self.format), clip.tags, clip.spans(self.format.grid))
+            _Item(features, clip.frames(self.format), clip, clip.spans(self.format.grid))
             for clip, features in zip(clips, cache.load(clips, self.device, title), strict=True)
         ]
 
@@ -133,9 +133,7 @@ class Batches:
         ]
         features, targets = zip(*(self._example(item, rng) for item in items), strict=True)
         strong, weak = self.quotas.get("strong", 0), self.quotas.get("weak", 0)
-        tags = np.zeros((strong + weak, self.classes), np.float32)
-        for row, item in zip(tags, items, strict=False):
-            row[list(item.tags)] = 1
+        tags = np.float32(tag_matrix([item.clip for item in items[: strong + weak]], self.classes))
         frames = np.float32(targets[:strong]).reshape(strong, self.format.frames, self.classes)
         lengths, tag_tensor, target_tensor = (
             torch.as_tensor(array).to(self.device, non_blocking=True)

@@ -18,7 +18,7 @@ from torchaudio.functional import melscale_fbanks
 from ..core.grid import TimeGrid
 from ..core.registry import Registry
 
-# %% ../../nbs/data/features.ipynb #2622c3d3
+# %% ../../nbs/data/features.ipynb #31e25df7
 FLOOR = 1e-5
 WINDOWS: dict[str, Callable[..., Tensor]] = {
     "hann": torch.hann_window,
@@ -33,7 +33,7 @@ def to_decibels(magnitudes: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class FrontEnd:
-    """Settings of a log-mel spectrogram. Lengths are in samples; bands reach half the rate."""
+    """Settings of a log-mel spectrogram. Lengths are in samples."""
 
     sample_rate: int
     window_length: int
@@ -43,6 +43,7 @@ class FrontEnd:
     window: Literal["hann", "hamming"] = "hann"
     equal_area: bool = True  # scale each mel filter to the same area
     range_db: float | None = None  # keep this much below each clip's peak
+    top_hz: float | None = None  # where the highest band ends, if under half the rate
 
     def grid(self, time_pool: int = 1) -> TimeGrid:
         """The time grid of a network that pools `time_pool` of these frames into one."""
@@ -52,7 +53,7 @@ class FrontEnd:
     def _filters(self) -> Tensor:
         rate, norm = self.sample_rate, "slaney" if self.equal_area else None
         return melscale_fbanks(
-            self.fft_length // 2 + 1, 0, rate / 2, self.bands, rate, norm, "slaney"
+            self.fft_length // 2 + 1, 0, self.top_hz or rate / 2, self.bands, rate, norm, "slaney"
         )
 
     def __call__(self, waveforms: Tensor) -> Tensor:
@@ -68,13 +69,13 @@ class FrontEnd:
         return decibels.maximum(decibels.amax((-2, -1), keepdim=True) - self.range_db)
 
 
-# %% ../../nbs/data/features.ipynb #03be0b5d
+# %% ../../nbs/data/features.ipynb #7b1f7176
 FRONT_ENDS: Registry[FrontEnd] = Registry("front_end", "sed_nb.data.features.FRONT_ENDS")
 FRONT_ENDS.update(
     huang=FrontEnd(44100, 1764, 2048, 882, 64),
     liu=FrontEnd(16000, 743, 768, 132, 128, "hamming", equal_area=False, range_db=80),
-    mel_20ms=FrontEnd(16000, 640, 1024, 320, 64),
-    mel_40ms=FrontEnd(16000, 1024, 1024, 640, 64),
+    mel_20ms=FrontEnd(16000, 640, 1024, 320, 64, top_hz=7200),
+    mel_40ms=FrontEnd(16000, 1024, 1024, 640, 64, top_hz=7200),
 )
 
 

@@ -40,7 +40,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], **metadata: str) ->
     write_bytes(path, save(plain, metadata or None))
 
 
-# %% ../../nbs/inference/store.ipynb #5e42c2f8
+# %% ../../nbs/inference/store.ipynb #302b1895
 @dataclass(frozen=True)
 class _Description:
     classes: list[str]
@@ -58,7 +58,7 @@ def save_detector(detector: Detector, folder: Path) -> None:
 
 def load_detector(run_dir: str | Path, device: str = "auto") -> Detector:
     """The detector in a run's folder."""
-    folder = locate(run_dir)
+    folder = locate(str(run_dir))
     if not (path := folder / "detector.json").is_file():
         unfinished = (
             " It is unfinished: train it again to resume." * (folder / "config.json").is_file()
@@ -72,7 +72,7 @@ def load_detector(run_dir: str | Path, device: str = "auto") -> Detector:
         try:
             network.load_state_dict(load_file(weights))
         except RuntimeError as error:
-            raise UserError(f"It does not fit the network in {path.name}.") from error
+            raise UserError(f"it does not fit the network in {path.name}") from error
     network = network.to(choose_device(device)).eval()
     decoder = read_decoder(about.classes, folder)
     return Detector(about.classes, about.clip, about.network, network, decoder)

@@ -64,14 +64,18 @@ def _blocks(spec: EncoderSpec, count: int) -> list[tuple[int, int]]:
     return list(zip((1, *spec.channels), spec.channels, strict=False))
 
 
-# %% ../../nbs/models/encoders.ipynb #7cb0e962
+# %% ../../nbs/models/encoders.ipynb #9b4ce680
 @ENCODERS.register("ps")
 def promising_student(spec: EncoderSpec) -> Encoder:
     """The PS encoder, with a receptive field of 11 frames."""
     layers: list[nn.Module] = []
     for (inputs, outputs), kernel in zip(_blocks(spec, 3), (5, 5, 3), strict=True):
-        layers += [*conv_norm(inputs, outputs, kernel), nn.MaxPool2d((1, 4)), nn.ReLU()]
-    return Encoder(layers, spec.channels[-1] * (spec.bands // 4**3))
+        layers += [
+            *conv_norm(inputs, outputs, kernel),
+            nn.MaxPool2d((1, 4), ceil_mode=True),
+            nn.ReLU(),
+        ]
+    return Encoder(layers, spec.channels[-1] * math.ceil(spec.bands / 4**3))
 
 
 # %% ../../nbs/models/encoders.ipynb #1579e289

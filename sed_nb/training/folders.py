@@ -58,7 +58,7 @@ def new_folder(name: str) -> Path:
     return folder
 
 
-# %% ../../nbs/training/folders.ipynb #a37aa822
+# %% ../../nbs/training/folders.ipynb #47dd5c0e
 def _obstacle(folder: Path, settings: dict[str, Any], data: dict[str, Any]) -> str | None:
     """Why this run cannot use `folder`, if there is a reason."""
     if folder.is_file():
@@ -66,6 +66,16 @@ def _obstacle(folder: Path, settings: dict[str, Any], data: dict[str, Any]) -> s
     if not (folder / CONFIG).is_file():
         others = [p for p in folder.glob("*") if p.name != ".lock" and p.suffix != ".partial"]
         return "holds other files" if others else None
+    if (folder / DATA).is_file() and _is_blank(folder):  # it failed before it had anything to lose
+        return None if "fingerprint" in read_json(folder / DATA) else "holds other files"
+    return _difference(folder, settings, data)
+
+
+def _is_blank(folder: Path) -> bool:
+    return {path.name for path in folder.glob("[!.]*")} <= {CONFIG, DATA}
+
+
+def _difference(folder: Path, settings: dict[str, Any], data: dict[str, Any]) -> str | None:
     saved, wanted = read_json(folder / CONFIG), json.loads(json.dumps(settings))
     names = [n for n in wanted if saved.get(n) != wanted[n] and n not in ("device", "dataset")]
     if names:
@@ -89,7 +99,7 @@ def _lock(folder: Path) -> FileLock | None:
 def _resumable(settings: dict[str, Any], data: dict[str, Any]) -> Iterator[Path]:
     for path in sorted((project_root() / "runs").glob(f"*/{CONFIG}"), reverse=True):
         try:
-            if not is_finished(path.parent) and not _obstacle(path.parent, settings, data):
+            if not is_finished(path.parent) and not _difference(path.parent, settings, data):
                 yield path.parent
         except UserError:  # a damaged run is not this one
             continue

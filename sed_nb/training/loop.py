@@ -46,7 +46,7 @@ def _evaluation_is_due(counters: Counters, epoch_steps: int) -> bool:
     )
 
 
-# %% ../../nbs/training/loop.ipynb #102d3205
+# %% ../../nbs/training/loop.ipynb #a6b41afe
 def _accelerator(device: torch.device) -> Accelerator:
     AcceleratorState._reset_state(True)  # or a notebook's second run would keep its first's device
     precision = {torch.bfloat16: "bf16", torch.float16: "fp16"}.get(fast_dtype(device), "no")
@@ -56,7 +56,7 @@ def _accelerator(device: torch.device) -> Accelerator:
 def _diverged(step: int) -> UserError:
     return UserError(
         f"The loss or the weights stopped being finite by step {step}, so training has stopped. "
-        "Try a lower learning_rate."
+        "Start a new run with a lower learning_rate."
     )
 
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["Monitor"]
 
-# %% ../../nbs/training/monitor.ipynb #b04a4ef2
+# %% ../../nbs/training/monitor.ipynb #7d474c1e
 import time
 from collections.abc import Iterable
 
@@ -13,15 +13,16 @@ import numpy as np
 
 from ..core.scores import Predictions
 from ..data.cache import FeatureCache
-from ..data.clips import cut_clips
+from ..data.clips import cut_clips, tag_matrix
 from ..data.holdout import Subset
 from ..inference.detector import BATCH, Detector
 from ..inference.sections import gather
 from ..inference.windows import Window
+from ..scoring.metrics import Counts
 from ..scoring.tuning import clip_counts, decoded_counts
 
 
-# %% ../../nbs/training/monitor.ipynb #4dd32594
+# %% ../../nbs/training/monitor.ipynb #c7cb9930
 class Monitor:
     """Scores a `detector` on a `subset`, with whatever weights its network has at the time."""
 
@@ -29,6 +30,7 @@ class Monitor:
         self.detector, self.labels, self.windows = detector, subset.labels, []
         clips, form = cut_clips(subset, detector.classes, detector.clip), detector.clip
         device, audible = next(detector.network.parameters()).device, np.ones(form.frames, bool)
+        self.tags = tag_matrix(clips, len(detector.classes))
         for clip, features in zip(clips, cache.load(clips, device, "(tuning)"), strict=True):
             start, recording = int(form.grid.frames(clip.start)), clip.recording
             window = Window(start, clip.frames(form), features, audible, recording.duration)
@@ -38,10 +40,19 @@ class Monitor:
         scored = {name: list(own) for name, own in self.detector.score(windows)}
         return gather(scored, self.detector.classes, self.detector.clip.grid)
 
+    def _tagging(self, predictions: Predictions) -> Counts:
+        """By clip where the labels allow it: a long recording may well hold every class."""
+        if self.labels.kind != "strong":
+            return clip_counts(self.labels, predictions)
+        true, claimed = self.tags.astype(int), (predictions.clip_scores >= 0.5).astype(int)
+        return Counts(
+            true * claimed, true, claimed, [name for name, _ in self.windows], predictions.classes
+        )
+
     def __call__(self) -> dict[str, float]:
         """Macro F1 for tags and, with strong labels, events; and any power-pooling exponents."""
         detector, predictions = self.detector, self._predict(self.windows)
-        row = {"tuning/tagging_f1": clip_counts(self.labels, predictions).macro.f1}
+        row = {"tuning/tagging_f1": self._tagging(predictions).macro.f1}
         if self.labels.kind == "strong":
             row["tuning/event_f1"] = decoded_counts(
                 self.labels, predictions, detector.decoder

@@ -43,7 +43,7 @@ class Counters:
         return Stage(self.step, progress, self.step / progress if progress else 1)
 
 
-# %% ../../nbs/training/state.ipynb #a8c7ec02
+# %% ../../nbs/training/state.ipynb #1642ef14
 @dataclass
 class State:
     """Everything that training changes."""
@@ -69,7 +69,7 @@ class State:
     def load(self, path: Path) -> None:
         """Go back to a checkpoint."""
         groups: dict[str, dict[str, Tensor]] = {"best": {}}
-        with reading(path), safe_open(path, "pt") as file:
+        with reading(path, "Delete it to start the run again."), safe_open(path, "pt") as file:
             self.counters = Counters(**json.loads(file.metadata()["counters"]))
             for key in file.keys():  # noqa: SIM118
                 group, _, name = key.partition("/")

@@ -34,14 +34,18 @@ from .run import Run, write_results
 from .splits import ScoredSplit
 from .state import Counters
 
-# %% ../../nbs/training/train.ipynb #955f351e
+# %% ../../nbs/training/train.ipynb #93b506ec
 _WINDOW_SECONDS, _FIXED_SECONDS = 0.01, 15.0  # to read and score a window; to start and to report
 
 
 def _length(plan: Plan, epoch_steps: int, monitor: Monitor, spent: float) -> Counters:
     settings = plan.settings
     if "minutes" not in settings:
-        return Counters(settings.get("steps") or max(1, round(settings["epochs"] * epoch_steps)))
+        steps = settings.get("steps") or max(
+            plan.least_steps, round(settings["epochs"] * epoch_steps)
+        )
+        say(f"Training for {steps:,} steps, at {epoch_steps:,} to an epoch.")
+        return Counters(steps)
     scored = [*plan.parts.tuning.recordings, *plan.parts.validation.recordings]
     windows = sum(max(1, 2 * r.duration / plan.clip.seconds - 1) for r in scored)
     budget = 60 * settings["minutes"]
