@@ -108,12 +108,16 @@ def record_whistles(folder, count, seed):
         for onset in onsets:
             inside = (time > onset) & (time < onset + 1)
             waveform += 0.2 * np.sin(2 * np.pi * rng.uniform(1800, 2200) * time) * inside
-        rows += [(name, onset, onset + 1, "Sifflet aigu") for onset in onsets] or [(name, None, None, None)]
+        rows += [(name, onset, onset + 1, "Sifflet aigu") for onset in onsets] or [
+            (name, None, None, None)
+        ]
         sf.write(folder / name, np.column_stack([waveform, waveform]), rate)
     return pd.DataFrame(rows, columns=["filename", "onset", "offset", "event_label"])
 
 
-@pytest.mark.parametrize(("kind", "recipe"), [("strong", "mean_teacher"), ("weak", "guided")])
+@pytest.mark.parametrize(
+    ("kind", "recipe"), [("strong", "mean_teacher"), ("strong", "guided"), ("weak", "guided")]
+)
 def test_from_own_recordings_to_a_detector(cli, tmp_path, kind, recipe):
     """The guide in docs/data.md, with one class, one kind of label and recordings of many lengths."""
     events = record_whistles(tmp_path / "recordings", 24, seed=0)

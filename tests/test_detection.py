@@ -13,6 +13,7 @@ import soxr
 import sed_nb
 from sed_nb.core.errors import UserError
 from sed_nb.core.events import Labels
+from sed_nb.data.audio import read_audio
 from sed_nb.data.labels import read_labels
 from sed_nb.scoring.metrics import evaluate
 
@@ -122,3 +123,21 @@ def test_homebench_clips_score_alike_joined_and_one_by_one(shared, tmp_path):
         )
         assert abs(joined["event_f1"] - apart["event_f1"]) < 0.04
         assert abs(joined["segment_f1"] - apart["segment_f1"]) < 0.04
+
+
+def test_a_variable_rate_mp3_decodes_without_glitches(tmp_path):
+    time = np.arange(44100 * 30) / 44100
+    tone = 0.3 * np.sin(2 * np.pi * 440 * time * (1 + time / 60))
+    sf.write(
+        path := tmp_path / "a.mp3", tone, 44100, bitrate_mode="VARIABLE", compression_level=0.5
+    )
+    whole = sf.read(path, dtype="float32")[0]
+    assert np.abs(read_audio(path, 44100) - whole).max() < 1e-4
+    assert np.abs(read_audio(path, 44100, 10, 10) - whole[441000:882000]).max() < 1e-4
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_name_that_is_not_utf8_is_read(detector, waveform, tmp_path):
+    sf.write(tmp_path / "a.wav", waveform, 16000)
+    expected = detector.detect(tmp_path / "a.wav")
+    assert detector.detect((tmp_path / "a.wav").rename(tmp_path / "caf\udce9.wav")).equals(expected)
