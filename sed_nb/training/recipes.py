@@ -11,7 +11,7 @@ from typing import Any
 from ..core.errors import UserError
 from .config import LENGTHS, Config, parse_settings
 
-# %% ../../nbs/training/recipes.ipynb #fc12383c
+# %% ../../nbs/training/recipes.ipynb #b68cd7ab
 _GUIDED = {
     "aux": "none",
     "sedb": False,
@@ -46,39 +46,42 @@ _MEAN_TEACHER = {
     "checkpoint": "best",
     "decoding": "paper",
 }
-_SMALL = {"epochs": None, "steps": 1500, "norm_momentum": 0.05, "decoding": "tuned"}
+_SMALL = {"epochs": None, "steps": 1500, "checkpoint": "last", "decoding": "tuned"}
+_SMALL_GUIDED = {
+    "batch": (8, 16, 8),
+    "learning_rate": 0.012,
+    "front_end": "mel_40ms",
+    "channels": (16, 32, 96),
+    "teacher_channels": (8, 16, 32, 64, 128),
+    "dropout": 0.1,
+    "norm_momentum": 0.05,
+}
+_SMALL_MEAN_TEACHER = {
+    "augment": "shift_uniform",
+    "batch": (6, 12, 8),
+    "learning_rate": 0.004,
+    "front_end": "mel_20ms",
+    "channels": (8, 32, 64, 64),
+    "dropout": 0.15,
+    "norm_momentum": 0.3,
+    "exponent_penalty": 0.01,
+    "keep": "teacher",
+}
 
 RECIPES: dict[str, dict[str, dict[str, Any]]] = {
-    "guided": {
-        "paper": _GUIDED,
-        "small": _GUIDED
-        | _SMALL
-        | {
-            "batch": (8, 8, 16),
-            "learning_rate": 0.004,
-            "front_end": "mel_40ms",
-            "channels": (32, 64, 96),
-            "teacher_channels": (8, 16, 32, 64, 128),
-            "dropout": 0.1,
-        },
-    },
-    "mean_teacher": {
-        "paper": _MEAN_TEACHER,
-        "small": _MEAN_TEACHER
-        | _SMALL
-        | {
-            "batch": (6, 6, 12),
-            "learning_rate": 0.004,
-            "front_end": "mel_20ms",
-            "channels": (8, 16, 32, 64, 64, 64, 64),
-            "dropout": 0.1,
-            "keep": "teacher",
-        },
-    },
+    name: {"paper": paper, "small": paper | _SMALL | small}
+    for name, paper, small in [
+        ("guided", _GUIDED, _SMALL_GUIDED),
+        ("mean_teacher", _MEAN_TEACHER, _SMALL_MEAN_TEACHER),
+    ]
 }
 
 
-# %% ../../nbs/training/recipes.ipynb #c7e703dc
+# %% ../../nbs/training/recipes.ipynb #2d5e5fde
+def _lacks_exponent(config: Config) -> bool:
+    return not (config.pooling or "power").startswith("power")
+
+
 def check_recipe(config: Config) -> None:
     """Refuse the settings that `config`'s recipe would ignore."""
     own = RECIPES[config.recipe]["paper"]
@@ -89,7 +92,7 @@ def check_recipe(config: Config) -> None:
                     f"recipe={config.recipe} would ignore {name}, which belongs to recipe={other}. "
                     f"Its own settings are: {', '.join(own)}."
                 )
-    if config.exponent_penalty and not (config.pooling or "power").startswith("power"):
+    if config.exponent_penalty and _lacks_exponent(config):
         raise UserError(f"pooling={config.pooling} has no exponent for exponent_penalty to act on.")
     if config.activation and config.encoder in ("ps", "pt"):
         raise UserError(f"encoder={config.encoder} would ignore activation, as it has no gates.")
@@ -102,4 +105,6 @@ def resolve(config: Config, size: str) -> Config:
     defaults = RECIPES[config.recipe][size] | {"size": size}
     if given.keys() & LENGTHS:
         defaults |= dict.fromkeys(LENGTHS)
+    if _lacks_exponent(config):
+        defaults["exponent_penalty"] = 0.0
     return parse_settings(defaults | given)
