@@ -24,11 +24,11 @@ def private_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def demo(tmp_path_factory):
-    """A tenth of the synthetic demo set, in DESED's layout."""
+    """A twentieth of the synthetic demo set, in DESED's layout."""
     from sed_nb.data.demo import ensure_demo
 
     folder = tmp_path_factory.mktemp("data") / "demo"
-    ensure_demo(folder, scale=0.1)
+    ensure_demo(folder, scale=0.05)
     return folder
 
 

@@ -30,7 +30,7 @@ TINY = {
 
 @pytest.fixture(scope="module")
 def few(tmp_path_factory):
-    ensure_demo(folder := tmp_path_factory.mktemp("data") / "few", scale=0.04)
+    ensure_demo(folder := tmp_path_factory.mktemp("data") / "few", scale=0.02)
     return folder
 
 

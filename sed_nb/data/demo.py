@@ -21,7 +21,7 @@ from .mixer import Mixer, write_soundscapes
 from .synthesis import CLASSES, synthetic_bank
 
 
-# %% ../../nbs/data/demo.ipynb #8c069382
+# %% ../../nbs/data/demo.ipynb #ee858986
 @dataclass(frozen=True)
 class _Split:
     name: str
@@ -33,10 +33,10 @@ class _Split:
 
 _SYNTHETIC, _UNLABELLED = "train/synthetic20/soundscapes", "train/unlabel_in_domain"
 _SPLITS = (
-    _Split("strong", "strong", f"audio/{_SYNTHETIC}", f"metadata/{_SYNTHETIC}.tsv", 200),
-    _Split("weak", "weak", "audio/train/weak", "metadata/train/weak.tsv", 200),
-    _Split("unlabelled", "none", f"audio/{_UNLABELLED}", f"metadata/{_UNLABELLED}.tsv", 600),
-    _Split("validation", "strong", "audio/validation", "metadata/validation/validation.tsv", 150),
+    _Split("strong", "strong", f"audio/{_SYNTHETIC}", f"metadata/{_SYNTHETIC}.tsv", 400),
+    _Split("weak", "weak", "audio/train/weak", "metadata/train/weak.tsv", 400),
+    _Split("unlabelled", "none", f"audio/{_UNLABELLED}", f"metadata/{_UNLABELLED}.tsv", 1200),
+    _Split("validation", "strong", "audio/validation", "metadata/validation/validation.tsv", 300),
 )
 
 
