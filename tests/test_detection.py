@@ -98,31 +98,39 @@ def test_a_long_file_streams_to_the_same_events_in_flat_memory(detector, wavefor
 
 
 def test_homebench_clips_score_alike_joined_and_one_by_one(shared, tmp_path):
-    """360 clips as one hour, once with the windows on the clips' edges and once 5 s and 2.3 s off."""
+    """360 clips as one hour, starting on a window's edge, 5 s later, and between two edges.
+
+    A sound that fills its clip has both boundaries given away when the clips are apart, and none
+    when they are joined. So events are compared in the other classes, and segments in all.
+    """
     build = [sys.executable, shared / "homebench/build.py", tmp_path, "--scale", "0.1"]
     subprocess.run([*build, "--splits", "synthetic", "weak", "validation"], check=True)
-    run = sed_nb.train(
-        dataset=tmp_path, run_dir=tmp_path / "run", aux="gap", steps=250, batch="4,4,0"
-    )
+    settings = {"aux": "gap", "sedb": True, "steps": 500, "batch": "6,4,0"}
+    detector = sed_nb.train(dataset=tmp_path, run_dir=tmp_path / "run", **settings).detector
     labels = read_labels(tmp_path / "metadata/validation/validation.tsv")
     labels = labels.select(labels.filenames[:360])
+    filling = set(labels.events.query("offset - onset > 9.9")["event_label"])
+
+    def scores(truth, found):
+        result = evaluate(truth, found)
+        events = [
+            row["event_f1"] for name, row in result["per_class"].items() if name not in filling
+        ]
+        return np.array([np.mean(events), result["segment_f1"]])
+
     files = {name: tmp_path / "audio/validation" / name for name in labels.filenames}
-    apart = evaluate(labels, run.detector.detect_files(files))
-    assert apart["event_f1"] > 0.1
+    apart = scores(labels, detector.detect_files(files))
+    assert apart.min() > 0.1
 
     clips = [sf.read(path, dtype="float32")[0] for path in files.values()]
     starts = labels.events["filename"].map({name: 10.0 * i for i, name in enumerate(files)})
     for lead in (0, 5, 2.3):
-        found = run.detector.detect(np.concatenate([np.zeros(int(lead * 16000)), *clips]), 16000)
+        found = detector.detect(np.concatenate([np.zeros(int(lead * 16000)), *clips]), 16000)
         times = {edge: labels.events[edge] + starts + lead for edge in ("onset", "offset")}
         truth = Labels.strong(labels.events.assign(filename="hour", **times))
-        joined = evaluate(truth, found.assign(filename="hour"))
-        print(
-            lead,
-            *(f"{key} {apart[key]:.3f} {joined[key]:.3f}" for key in ("event_f1", "segment_f1")),
-        )
-        assert abs(joined["event_f1"] - apart["event_f1"]) < 0.04
-        assert abs(joined["segment_f1"] - apart["segment_f1"]) < 0.04
+        joined = scores(truth, found.assign(filename="hour"))
+        print(lead, apart, joined)
+        assert np.abs(joined - apart).max() < 0.04
 
 
 def test_a_variable_rate_mp3_decodes_without_glitches(tmp_path):

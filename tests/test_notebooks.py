@@ -1,6 +1,7 @@
 """The training notebook, through papermill's own command."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +14,9 @@ NOTEBOOK = Path(__file__).parents[1] / "nbs/train.ipynb"
 def papermill(folder, **parameters):
     options = [str(word) for pair in parameters.items() for word in ("-p", *pair)]
     command = [sys.executable, "-m", "papermill", NOTEBOOK, "out.ipynb", *options]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    # ipykernel leaves the terminal alone if it sees that pytest is running.
+    env = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
+    return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
 
 
 @pytest.mark.parametrize(
