@@ -5,16 +5,16 @@
 # %% auto #0
 __all__ = ["train", "load", "open_run"]
 
-# %% ../nbs/core/package.ipynb #58736a46
+# %% ../nbs/core/package.ipynb #78af107c
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from sed_nb.inference.detector import Detector
+    from sed_nb.inference.base import BaseDetector
     from sed_nb.training.run import Run
 
 
-# %% ../nbs/core/package.ipynb #b85f2d7f
+# %% ../nbs/core/package.ipynb #155ca190
 def train(**settings: Any) -> "Run":
     """Train a detector with the notebook's parameters, and return its run."""
     from sed_nb.training.train import train
@@ -22,8 +22,8 @@ def train(**settings: Any) -> "Run":
     return train(settings)
 
 
-def load(run_dir: str | Path, device: str = "auto") -> "Detector":
-    """The detector that a run trained."""
+def load(run_dir: str | Path, device: str = "auto") -> "BaseDetector":
+    """The detector that a run trained or fused."""
     from sed_nb.inference.store import load_detector
 
     return load_detector(run_dir, device)

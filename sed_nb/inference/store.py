@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["choose_device", "write_tensors", "save_detector", "load_detector"]
 
-# %% ../../nbs/inference/store.ipynb #fbfe254c
+# %% ../../nbs/inference/store.ipynb #e99e3419
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -19,9 +19,12 @@ from ..core.documents import FORMAT, read_json, reading
 from ..core.errors import UserError, unknown
 from ..core.files import locate, write_bytes, write_json
 from ..data.features import ClipFormat
+from .base import BaseDetector
 from .detector import Detector
+from .ensemble import Ensemble
 from ..models.networks import NetworkSpec
 from ..scoring.decode import read_decoder, write_decoder
+from ..scoring.fusion import FUSION, Fusion
 
 
 # %% ../../nbs/inference/store.ipynb #d6b0e284
@@ -40,7 +43,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], **metadata: str) ->
     write_bytes(path, save(plain, metadata or None))
 
 
-# %% ../../nbs/inference/store.ipynb #302b1895
+# %% ../../nbs/inference/store.ipynb #5e42c2f8
 @dataclass(frozen=True)
 class _Description:
     classes: list[str]
@@ -56,9 +59,7 @@ def save_detector(detector: Detector, folder: Path) -> None:
     write_json(folder / "detector.json", {"format": FORMAT} | asdict(description))
 
 
-def load_detector(run_dir: str | Path, device: str = "auto") -> Detector:
-    """The detector in a run's folder."""
-    folder = locate(str(run_dir))
+def _load_single(folder: Path, device: str) -> Detector:
     if not (path := folder / "detector.json").is_file():
         unfinished = (
             " It is unfinished: train it again to resume." * (folder / "config.json").is_file()
@@ -76,3 +77,13 @@ def load_detector(run_dir: str | Path, device: str = "auto") -> Detector:
     network = network.to(choose_device(device)).eval()
     decoder = read_decoder(about.classes, folder)
     return Detector(about.classes, about.clip, about.network, network, decoder)
+
+
+def load_detector(run_dir: str | Path, device: str = "auto") -> BaseDetector:
+    """The detector in a run's folder: a `Detector` or an `Ensemble`."""
+    folder = locate(str(run_dir))
+    if not (folder / FUSION).is_file():
+        return _load_single(folder, device)
+    fusion = Fusion.read(folder)
+    members = [load_detector(own, device) for own in fusion.member_folders(folder).values()]
+    return Ensemble(fusion.classes, members, fusion, read_decoder(fusion.classes, folder))

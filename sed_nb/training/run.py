@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["write_results", "Run"]
 
-# %% ../../nbs/training/run.ipynb #c3146364
+# %% ../../nbs/training/run.ipynb #e72e074f
 import shutil
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,7 +25,7 @@ from .folders import CHECKPOINT, CONFIG, DATA, METRICS, find_runs, new_folder
 from .splits import ScoredSplit
 
 if TYPE_CHECKING:
-    from sed_nb.inference.detector import Detector
+    from sed_nb.inference.base import BaseDetector
 
 
 # %% ../../nbs/training/run.ipynb #9d66ad17
@@ -44,7 +44,7 @@ def write_results(
     write_json(folder / METRICS, facts | scores)
 
 
-# %% ../../nbs/training/run.ipynb #7734dbc6
+# %% ../../nbs/training/run.ipynb #ea03400a
 @dataclass(frozen=True)
 class Run:
     """A run's folder, opened."""
@@ -92,8 +92,8 @@ class Run:
         return read_decoder(self.classes, self.folder)
 
     @cached_property
-    def detector(self) -> "Detector":
-        """The trained detector."""
+    def detector(self) -> "BaseDetector":
+        """The trained detector, or the ensemble."""
         from sed_nb.inference.store import load_detector
 
         return load_detector(self.folder)
