@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ["relevant_classes", "ClipPlot", "clip_figure"]
 
-# %% ../../nbs/viz/clip.ipynb #ebf9d5d0
-from collections.abc import Iterator, Sequence
+# %% ../../nbs/viz/clip.ipynb #8253d355
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,6 +15,7 @@ from matplotlib.axes import Axes
 
 from ..core.errors import UserError
 from ..scoring.decode import Decoder
+from ..scoring.fusion import MEMBER
 from .figures import Plot, new_figure, stack
 from .lanes import draw_events, draw_lanes, draw_overview, event_key
 from .panels import Shown, Span, draw_attention, draw_filtered, draw_gates, draw_raw
@@ -40,8 +41,9 @@ def relevant_classes(clips: Sequence[Review], first: str | None = None) -> list[
     return [name for name in common if name in ranked[:1] or name in ranked and scores[name] >= 2]
 
 
-# %% ../../nbs/viz/clip.ipynb #bab16d0f
+# %% ../../nbs/viz/clip.ipynb #164d08d6
 _BRANCHES = {"main": "Main", "gap": "I-GAP", "gmp": "I-GMP", "sedb": "SEDB"}
+_MOST_MEMBERS = 9  # of an ensemble, for each to have a panel
 _GAP = 0.27  # inches above each panel, for its title
 
 
@@ -53,6 +55,15 @@ class _Panel(NamedTuple):
     branch: str | None = None
 
 
+def _parts(details: Collection[str]) -> dict[str, str]:
+    """The titles of a network's branches, or of an ensemble's members."""
+    if members := [name for name in details if name.startswith(MEMBER)]:
+        titles = {name: f"Member {name.removeprefix(MEMBER)}" for name in sorted(members)}
+        return titles if len(titles) <= _MOST_MEMBERS else {}
+    names = (name for name in [*_BRANCHES, *details] if name in details and name != "attention")
+    return {name: f"{_BRANCHES.get(name, name)} branch" for name in names}
+
+
 def _panels(clips: Sequence[Review], shown: Shown, duration: float) -> Iterator[_Panel]:
     lanes, details, alone = max(1, len(shown.names)), clips[0].predictions.details, len(clips) == 1
     if shown.span[1] - shown.span[0] < 0.99 * duration:
@@ -62,11 +73,8 @@ def _panels(clips: Sequence[Review], shown: Shown, duration: float) -> Iterator[
         yield _Panel(
             "attention", "Attention or pooling weights, scaled to their peak", lanes * 0.21
         )
-    branches = [name for name in dict.fromkeys([*_BRANCHES, *details]) if name in details]
-    for name in branches if alone and not shown.long else ():
-        if name != "attention":
-            height = lanes * 0.21 if shown.in_lanes else 0.48
-            yield _Panel("scores", f"{_BRANCHES.get(name, name)} branch", height, branch=name)
+    for name, title in _parts(details).items() if alone and not shown.long else ():
+        yield _Panel("scores", title, lanes * 0.21 if shown.in_lanes else 0.48, branch=name)
     for index, clip in enumerate(clips):
         title, height = ("Frame scores", 0.9) if alone else (clip.name, 0.65)
         yield _Panel("scores", title, lanes * 0.3 if shown.in_lanes else height, index)
