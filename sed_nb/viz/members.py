@@ -5,9 +5,7 @@
 # %% auto #0
 __all__ = ["members_figure"]
 
-# %% ../../nbs/viz/members.ipynb #813fd559
-from collections.abc import Sequence
-
+# %% ../../nbs/viz/members.ipynb #cf7d463c
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -16,16 +14,16 @@ from .figures import Plot, new_figure
 from .rows import class_rows, heat_table, row_height
 from .style import INK, styled, text_width
 
-# %% ../../nbs/viz/members.ipynb #4ccfd68b
+# %% ../../nbs/viz/members.ipynb #4bbd898b
 _MOST_BESIDE = 7  # members, before the two tables go one under the other
 
 
-def _table(ax: Axes, title: str, values: pd.DataFrame, rows: Sequence[str]) -> None:
+def _table(ax: Axes, title: str, values: pd.DataFrame) -> None:
     numbers = values.to_numpy(float)
     texts = np.where(np.isnan(numbers), "–", np.char.mod("%.2f", numbers))
     heat_table(ax, texts, np.nan_to_num(numbers), list(values.columns))
-    class_rows(ax, rows, rows[:-1])
-    ax.axhline(len(rows) - 1.5, c=INK, lw=0.8)
+    ax.set(ylim=(len(values) - 0.5, -0.5), yticks=[])
+    ax.axhline(len(values) - 1.5, c=INK, lw=0.8)
     ax.set_title(title)
 
 
@@ -40,7 +38,8 @@ def members_figure(f1: pd.DataFrame, weights: pd.DataFrame, metric: str, caption
     else:
         axes = figure.subplots(2)
     for ax, title, table in zip(axes, (metric, "Weight"), (f1, weights), strict=True):
-        _table(ax, title, pd.concat([table, table.mean().to_frame().T]), rows)
+        _table(ax, title, pd.concat([table, table.mean().to_frame().T]))
     axes[0].axvline(f1.shape[1] - 1.5, c=INK, lw=0.8)
-    axes[1].tick_params(labelleft=not beside)
+    for ax in axes[:1] if beside else axes:
+        class_rows(ax, rows, rows[:-1])
     return figure
