@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["FeatureCache"]
 
-# %% ../../nbs/data/cache.ipynb #6b5739c5
+# %% ../../nbs/data/cache.ipynb #513d8a42
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
@@ -22,6 +22,7 @@ from ..core.progress import progress
 from .clips import Clip
 from .features import ClipFormat
 from .probe import SETTLE_SECONDS, probe
+from .separated import Foreground
 
 
 # %% ../../nbs/data/cache.ipynb #d1c685d7
@@ -58,16 +59,22 @@ def _write(path: Path, features: Tensor) -> None:
         file.write(_checksum(path, features))
 
 
-# %% ../../nbs/data/cache.ipynb #d2f3dd73
+# %% ../../nbs/data/cache.ipynb #49cfabc5
 class FeatureCache:
-    """Features in one format, of recordings whose digests were taken after the time `checked`."""
+    """Features in one format, of recordings whose digests were taken after the time `checked`.
 
-    def __init__(self, clip_format: ClipFormat, checked: float) -> None:
-        self.format, self.checked = clip_format, checked
+    With a `foreground`, they are the features of that, and are filed under its name too.
+    """
+
+    def __init__(
+        self, clip_format: ClipFormat, checked: float, foreground: Foreground | None = None
+    ) -> None:
+        self.format, self.checked, self.foreground = clip_format, checked, foreground
         self._probe = lru_cache(16)(lambda path, changed: probe(path))
 
     def _compute(self, clip: Clip) -> Tensor:
-        waveform, recording = clip.audio(self.format.front_end.sample_rate), clip.recording
+        waveform = clip.audio(self.format.front_end.sample_rate, self.foreground)
+        recording = clip.recording
         changed = recording.path.stat().st_ctime
         touched = changed > self.checked - SETTLE_SECONDS
         if touched and self._probe(recording.path, changed).digest != recording.digest:
@@ -76,8 +83,9 @@ class FeatureCache:
 
     def _shard(self, clips: list[Clip], bar: tqdm) -> Tensor:
         front_end, frames = self.format.front_end, self.format.frames * self.format.time_pool
+        separated = [self.foreground.key(c.recording) for c in clips] if self.foreground else []
         name = xxhash.xxh3_128_hexdigest(
-            repr([front_end, frames, *(c.key for c in clips)]).encode()
+            repr([front_end, frames, *(c.key for c in clips), *separated]).encode()
         )
         path, shape = (
             cache_folder() / "features" / f"{name}.v1",

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["CheckedSplit", "count", "check_split"]
 
-# %% ../../nbs/data/checks.ipynb #af9061fc
+# %% ../../nbs/data/checks.ipynb #8024cf94
 import os
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
@@ -17,6 +17,7 @@ from .labels import time_error, to_labels
 from .names import match_names, split_suffix
 from .probe import Recording, probe_all
 from .splits import Split
+from .stems import is_stem
 
 
 # %% ../../nbs/data/checks.ipynb #70b58455
@@ -100,7 +101,7 @@ def _time_notes(marks: list[Mark], durations: dict[str, float]) -> list[str]:
     return notes
 
 
-# %% ../../nbs/data/checks.ipynb #c9602a45
+# %% ../../nbs/data/checks.ipynb #b867c888
 def check_split(split: Split, marks: list[Mark] | None) -> CheckedSplit:
     """Probe the recordings that `marks` name or, with no marks, all in the split's folder."""
     present = find_audio(split.audio)
@@ -127,7 +128,7 @@ def check_split(split: Split, marks: list[Mark] | None) -> CheckedSplit:
         missing=[name for name in names if name not in files],
         empty=[name for name, probe in probes.items() if not probe.duration and not probe.error],
         unreadable=[name for name, probe in probes.items() if probe.error],
-        unlisted=[file for file in present if file not in by_file],
+        unlisted=[file for file in present if file not in by_file and not is_stem(file)],
         silent=[name for name in durations if probes[name].silent],
         notes=notes,
         problems=[str(error) for error in errors if error],

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["SHORTEST_TAIL", "Clip", "cut_clips", "tag_matrix"]
 
-# %% ../../nbs/data/clips.ipynb #24f8f28e
+# %% ../../nbs/data/clips.ipynb #6df4b47b
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -19,9 +19,10 @@ from .augment import Transform, Variant
 from .features import ClipFormat
 from .holdout import Subset
 from .probe import Recording
+from .separated import Foreground
 
 
-# %% ../../nbs/data/clips.ipynb #912fc775
+# %% ../../nbs/data/clips.ipynb #ba27348d
 @dataclass(frozen=True)
 class Clip:
     """`seconds` of a recording from `start`, with what is known about them."""
@@ -45,9 +46,10 @@ class Clip:
         """What the variant does to this clip."""
         return self.variant.draw(self.key) if self.variant else Transform()
 
-    def audio(self, sample_rate: int) -> Waveform:
-        """The samples, augmented."""
-        waveform = read_audio(self.recording.path, sample_rate, self.start, self.seconds)
+    def audio(self, sample_rate: int, foreground: Foreground | None = None) -> Waveform:
+        """The samples, or those of their `foreground`, augmented."""
+        where = self.recording.path, sample_rate, self.start, self.seconds
+        waveform = np.hstack(list(foreground.part(*where))) if foreground else read_audio(*where)
         return self.transform.audio(waveform, sample_rate)
 
     def frames(self, clip_format: ClipFormat) -> int:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["BATCH", "Detector"]
 
-# %% ../../nbs/inference/detector.ipynb #0e1bf7d7
+# %% ../../nbs/inference/detector.ipynb #ac970ba2
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby, islice
@@ -16,6 +16,7 @@ import torch
 from ..core.errors import UserError
 from ..core.grid import TimeGrid
 from ..data.features import ClipFormat
+from ..data.separated import Foreground
 from .base import BaseDetector, OnError, Recordings
 from .sections import Scored
 from .windows import Window, cut_windows
@@ -23,19 +24,23 @@ from ..models.layers import mixed_precision
 from ..models.networks import Network, NetworkSpec
 from ..scoring.decode import Decoder
 
-# %% ../../nbs/inference/detector.ipynb #2bf307ac
+# %% ../../nbs/inference/detector.ipynb #dcd65a8e
 BATCH = 16  # windows
 
 
 @dataclass(frozen=True)
 class Detector(BaseDetector):
-    """Finds events of its `classes`. `spec` describes the `network`."""
+    """Finds events of its `classes`. `spec` describes the `network`.
+
+    With a `foreground`, it separates each recording first and listens to that alone.
+    """
 
     classes: list[str]
     clip: ClipFormat
     spec: NetworkSpec
     network: Network
     decoder: Decoder
+    foreground: Foreground | None = None
 
     @property
     def grid(self) -> TimeGrid:
@@ -80,9 +85,11 @@ class Detector(BaseDetector):
             yield name, (window for _, window in pairs)
 
     def _windows(self, recordings: Recordings, on_error: OnError) -> Iterator[tuple[str, Window]]:
+        rate = self.clip.front_end.sample_rate
         for name, read in recordings.items():
             try:
-                for window in cut_windows(read(self.clip.front_end.sample_rate), self.clip):
+                blocks = self.foreground.stream(read, rate) if self.foreground else read(rate)
+                for window in cut_windows(blocks, self.clip):
                     yield name, window
             except UserError as error:
                 on_error(name, error)
