@@ -14,17 +14,18 @@ __all__ = [
     "init",
 ]
 
-# %% ../../nbs/cli/commands.ipynb #bcafe1b3
+# %% ../../nbs/cli/commands.ipynb #971adc79
 import json
 import sys
 from argparse import Namespace
 
 from ..core.errors import UserError
 from ..core.files import MANIFEST, starter_folder, write_bytes
+from ..core.progress import is_leader
 from ..training.config import Config, parse_settings
 from ..training.recipes import check_recipe
 
-# %% ../../nbs/cli/commands.ipynb #4d2cb063
+# %% ../../nbs/cli/commands.ipynb #9ced72b7
 INTERRUPTED = 130  # the shell's status for Ctrl-C
 
 
@@ -35,6 +36,8 @@ def train(args: Namespace) -> int:
     from sed_nb.training.train import train
 
     run = train(settings)
+    if not is_leader():
+        return 0  # or torchrun would stop the leader before it had finished
     print(run.folder)
     return INTERRUPTED if run.metrics["interrupted"] else 0
 

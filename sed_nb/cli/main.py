@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["make_parser", "main"]
 
-# %% ../../nbs/cli/main.ipynb #6b36d199
+# %% ../../nbs/cli/main.ipynb #751e94b5
 import sys
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
@@ -15,6 +15,7 @@ from typing import Any
 
 from . import commands
 from ..core.errors import UserError, unknown
+from ..core.progress import is_leader
 from ..training.config import Config, choices
 
 
@@ -101,7 +102,7 @@ def make_parser() -> ArgumentParser:
     return parser
 
 
-# %% ../../nbs/cli/main.ipynb #c71aeaf6
+# %% ../../nbs/cli/main.ipynb #d63049df
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     parser = make_parser()
@@ -113,6 +114,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             parser.error(f"unrecognized arguments: {' '.join(strangers)}")
         return args.action(args)
     except (UserError, OSError) as error:
+        if isinstance(error, UserError) and not is_leader():
+            return 0  # the leader has the same error, and must live to report it
         print(f"sed-nb: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["SYNC_STEPS", "SAVE_SECONDS", "EVALUATIONS", "EVALUATION_STEPS", "Loop"]
 
-# %% ../../nbs/training/loop.ipynb #4cd3cc65
+# %% ../../nbs/training/loop.ipynb #ee88b2ca
 import math
 import time
 from collections.abc import Callable
@@ -15,16 +15,18 @@ from pathlib import Path
 
 import pandas as pd
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, DistributedDataParallelKwargs
 from accelerate.state import AcceleratorState
 from torch import Tensor, nn
 
 from ..core.errors import UserError
-from ..core.progress import progress, say
+from ..core.progress import is_leader, progress, say
 from ..data.batches import Batches
 from ..models.layers import fast_dtype
 from .objective import Objective, Stage
 from .process import deferred_interrupt, reuse_memory
+from .ranks import largest, on_leader, world_size
+from .sharing import share_batches
 from .state import Counters, State
 
 # %% ../../nbs/training/loop.ipynb #a3dcaca5
@@ -50,7 +52,8 @@ def _evaluation_is_due(counters: Counters, epoch_steps: int) -> bool:
 def _accelerator(device: torch.device) -> Accelerator:
     AcceleratorState._reset_state(True)  # or a notebook's second run would keep its first's device
     precision = {torch.bfloat16: "bf16", torch.float16: "fp16"}.get(fast_dtype(device), "no")
-    return Accelerator(cpu=device.type == "cpu", mixed_precision=precision)
+    ranks = DistributedDataParallelKwargs(find_unused_parameters=True)
+    return Accelerator(cpu=device.type == "cpu", mixed_precision=precision, kwargs_handlers=[ranks])
 
 
 def _diverged(step: int) -> UserError:
@@ -76,11 +79,13 @@ class Loop:
 
     def __post_init__(self) -> None:
         self.epoch_steps = self.objective.start(self.batches)
+        if world_size() > 1:
+            share_batches(self.objective, self.batches.device)
         self._accelerator = _accelerator(self.batches.device)
         self._model = self._accelerator.prepare(self.objective)
         weights = [weight for weight in self.objective.parameters() if weight.requires_grad]
         self._optimiser = self._accelerator.prepare(torch.optim.Adam(weights, fused=True))
-        norms = nn.BatchNorm1d | nn.BatchNorm2d
+        norms = nn.BatchNorm1d | nn.BatchNorm2d | nn.SyncBatchNorm
         self._norms = [module for module in self.objective.modules() if isinstance(module, norms)]
         self._sums: dict[str, Tensor] = {}
 
@@ -116,7 +121,7 @@ class Loop:
         score = scores.get(f"tuning/{self.objective.criterion}", scores["tuning/tagging_f1"])
         if self.keep_best and score >= counters.best:
             counters.best, state.best_weights = score, deepcopy(self.objective.network.state_dict())
-        if self.on_history:
+        if self.on_history and is_leader():
             self.on_history(pd.DataFrame(counters.history))
         return score
 
@@ -134,12 +139,15 @@ class Loop:
         )
         status = ""
         with bar, deferred_interrupt() as interrupt, reuse_memory():
-            while counters.stage.progress < 1 and not interrupt.is_set():
+            while counters.stage.progress < 1 and not any(largest(interrupt.is_set())):
                 began = time.monotonic()
                 self._step(counters.stage)
-                counters.step, counters.seconds = counters.step + 1, time.monotonic() - origin
+                counters.step, now = counters.step + 1, time.monotonic()
+                counters.seconds, counters.stepping_seconds, unsaved = largest(
+                    now - origin, counters.stepping_seconds, now - saved
+                )
                 evaluate = _evaluation_is_due(counters, self.epoch_steps)
-                save = evaluate or time.monotonic() - saved > SAVE_SECONDS
+                save = evaluate or unsaved > SAVE_SECONDS
                 if save or counters.step % SYNC_STEPS == 0:
                     self._read_losses(counters)
                 counters.stepping_seconds += time.monotonic() - began
@@ -147,15 +155,15 @@ class Loop:
                     self._check_weights(counters.step)
                     if evaluate:
                         status = f", tuning F1 {self._record(state):.3f}"
-                    state.save(self.checkpoint)
+                    on_leader(lambda: state.save(self.checkpoint))
                     saved = time.monotonic()
                 bar.set_postfix_str(f"step {counters.step}{status}", refresh=False)
                 bar.update(counters.stage.progress - bar.n)
 
     def fit(self, counters: Counters) -> Counters:
         """Train, from the checkpoint if there is one, and leave the chosen weights in the network."""
-        state = State(self.objective, self._optimiser, counters)
-        if self.checkpoint.exists():
+        state = State(self.objective, self._optimiser, on_leader(lambda: counters))
+        if on_leader(self.checkpoint.exists):
             state.load(self.checkpoint)
             say(f"Resuming from step {state.counters.step:,}.")
         self.objective.train()
@@ -163,7 +171,7 @@ class Loop:
         self._read_losses(state.counters)
         if state.counters.losses:  # interrupted; the checkpoint must not learn of this evaluation
             self._check_weights(state.counters.step)
-            state.save(self.checkpoint)
+            on_leader(lambda: state.save(self.checkpoint))
             self._record(state)
         if state.best_weights:
             self.objective.network.load_state_dict(state.best_weights)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["OnHistory", "train"]
 
-# %% ../../nbs/training/train.ipynb #8b7c63a1
+# %% ../../nbs/training/train.ipynb #a181a5bd
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -25,10 +25,11 @@ from ..inference.detector import Detector
 from ..inference.store import save_detector
 from ..scoring.tuning import tune
 from .config import parse_settings
-from .folders import CHECKPOINT, METRICS, claim, is_finished
+from .folders import CHECKPOINT, METRICS, is_finished
 from .loop import Loop
 from .monitor import Monitor
 from .plan import Plan, make_objective, make_plan
+from .ranks import check_device, claim_together, in_turn, on_leader
 from .recipes import check_recipe
 from .run import Run, write_results
 from .splits import ScoredSplit
@@ -59,7 +60,7 @@ def _length(plan: Plan, epoch_steps: int, monitor: Monitor, spent: float) -> Cou
     return Counters(total_seconds=max(left, budget / 10))
 
 
-# %% ../../nbs/training/train.ipynb #c759ea44
+# %% ../../nbs/training/train.ipynb #6a7a7eae
 OnHistory = Callable[[pd.DataFrame], None]
 
 
@@ -75,8 +76,10 @@ def _fit(
     detector = Detector(classes, plan.clip, objective.spec, objective.network, decoder)
 
     cache, sampling = FeatureCache(plan.clip, plan.checked), (settings["augment"], settings["seed"])
-    batches = Batches(clips, plan.quotas, len(classes), cache, plan.device, *sampling)
-    monitor = Monitor(detector, plan.parts.tuning, cache)
+    batches = in_turn(
+        lambda: Batches(clips, plan.quotas, len(classes), cache, plan.device, *sampling)
+    )
+    monitor = in_turn(lambda: Monitor(detector, plan.parts.tuning, cache))
     say(describe_cache())
     loop = Loop(
         objective,
@@ -128,9 +131,10 @@ def train(settings: Mapping[str, Any], on_history: OnHistory | None = None) -> R
     """Train, or resume, the run that `settings` describe. `on_history` sees each new evaluation."""
     started, config = time.monotonic(), parse_settings(settings)
     check_recipe(config)
-    plan = make_plan(config)
-    with claim(config.run_dir, plan.settings, plan.data()) as folder:
-        if is_finished(folder):
+    plan = in_turn(lambda: make_plan(config))
+    in_turn(lambda: check_device(plan.device))
+    with claim_together(config.run_dir, plan.settings, plan.data()) as folder:
+        if on_leader(lambda: is_finished(folder)):
             say(f"{folder} already holds this run, finished.")
         else:
             what = "{recipe}, size {size}, on {device}".format(**plan.settings)
@@ -140,7 +144,8 @@ def train(settings: Mapping[str, Any], on_history: OnHistory | None = None) -> R
                     [f"Training {what}. Data set: {name}. Run: {folder}", *plan.parts.notes]
                 )
             )
-            _finish(plan, folder, *_fit(plan, folder, started, on_history))
+            detector, counters = _fit(plan, folder, started, on_history)
+            on_leader(lambda: _finish(plan, folder, detector, counters))
     run = Run.open(folder)
     key = "tagging_f1" if run.metrics["event_f1"] is None else "event_f1"
     if run.metrics[key] is not None:
