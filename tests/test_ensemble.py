@@ -18,9 +18,10 @@ from scipy.ndimage import median_filter
 import sed_nb
 from sed_nb.cli.main import main
 from sed_nb.core.errors import UserError
-from sed_nb.core.events import Labels, event_table
+from sed_nb.core.events import event_table
 from sed_nb.data.audio import read_audio
-from sed_nb.scoring.weights import search_weights
+from sed_nb.scoring.fusion import weighted_sum
+from sed_nb.scoring.weights import search_weights, weight_grid
 from sed_nb.viz import report
 from sed_nb.viz.audio_view import AudioView
 from sed_nb.viz.clip_view import ClipView
@@ -224,20 +225,34 @@ def test_weak_labels_are_enough(demo):
 
 
 @pytest.mark.parametrize("kind", ["strong", "weak"])
-def test_the_search_finds_a_bad_member_and_leaves_equal_ones_equal(kind):
+def test_the_search_finds_a_member_that_guesses(kind):
     classes = list("abcdefgh")
-    events = random_labels(65, classes, 3)
-    labels = (
-        events if kind == "strong" else Labels("weak", events.filenames, event_table(), events.tags)
-    )
-    reviews = [simulate(events, classes, 3, seed) for seed in range(3)]
-    equals, decoder = [review.predictions for review in reviews], reviews[0].decoder
-    weights = search_weights(labels, equals, decoder, per_class=True)
-    assert np.isclose(weights, 1 / 3).all(0).sum() >= 7
-
-    guessing = simulate(random_labels(65, classes, 3, seed=9), classes, 3).predictions
-    weights = search_weights(labels, [equals[0], guessing], decoder, per_class=False)
+    truth, other = (random_labels(65, classes, 3, seed) for seed in (0, 9))
+    good, guessing = (simulate(labels, classes, 3) for labels in (truth, other))
+    labels = truth if kind == "strong" else replace(truth, kind="weak", events=event_table())
+    members = [good.predictions, guessing.predictions]
+    weights = search_weights(labels, members, good.decoder, per_class=False)
     assert (weights == weights[:, :1]).all() and weights[0, 0] > 0.55
+
+
+def test_the_search_fits_less_noise_than_the_best_point_of_its_grid():
+    """The members are equally good, so whatever moves the weights is noise."""
+    classes, grid = list("abcdefgh"), weight_grid(4)
+    labels = random_labels(365, classes, 3)
+    reviews = [simulate(labels, classes, 3, seed, noise=2) for seed in range(4)]
+    few, rest = (
+        [review.select(names) for review in reviews]
+        for names in (labels.filenames[:65], labels.filenames[65:])
+    )
+
+    def f1(part, weights):
+        fused = weighted_sum([review.predictions for review in part], weights)
+        return replace(part[0], predictions=fused).counts.f1
+
+    best = grid[np.argmax([f1(few, weights) for weights in grid], 0)].T
+    guarded = search_weights(few[0].labels, [r.predictions for r in few], few[0].decoder, True)
+    equal, guarded, best = (f1(rest, weights).mean() for weights in (grid[0], guarded, best))
+    assert best < equal and equal - guarded < (equal - best) / 2
 
 
 def test_it_opens_in_the_report_and_in_every_view(nested, tiny_run, demo):

@@ -36,8 +36,8 @@ def weight_grid(members: int) -> NDArray[np.float64]:
     return np.vstack([np.full(members, 1 / members), points[np.ptp(points, axis=1) > 0]])
 
 
-# %% ../../nbs/scoring/weights.ipynb #19c690f1
-_RESAMPLING, _LEAST_WINS = Bootstrap(resamples=200), 0.75
+# %% ../../nbs/scoring/weights.ipynb #10fe7a68
+_RESAMPLING = Bootstrap(resamples=200)
 
 
 def labelled_counts(reference: Labels, predictions: Predictions, decoder: Decoder) -> Counts:
@@ -57,8 +57,8 @@ def _guarded_choice(grid: NDArray, counts: Sequence[Counts], per_class: bool) ->
         return scores if per_class else scores.mean(2, keepdims=True)
 
     winners, unseen = f1(draws).argmax(1), f1((draws == 0).astype(float))
-    wins = np.take_along_axis(unseen, winners[:, None], 1)[:, 0] > unseen[:, 0]
-    chosen = np.where((wins.mean(0) >= _LEAST_WINS)[:, None], grid[winners].mean(0), grid[0])
+    gains = np.take_along_axis(unseen, winners[:, None], 1)[:, 0] - unseen[:, 0]
+    chosen = np.where((gains.mean(0) > 0)[:, None], grid[winners].mean(0), grid[0])
     return np.broadcast_to(chosen.T, (grid.shape[1], hits.shape[2])).copy()
 
 

@@ -62,7 +62,7 @@ def _weights(value: Any, members: int) -> str | list[float]:
     return (numbers / numbers.sum()).tolist()
 
 
-# %% ../../nbs/training/fuse.ipynb #b93cfeb7
+# %% ../../nbs/training/fuse.ipynb #f6c87cf5
 def _paper_decoder(decoders: Sequence[Decoder], method: str) -> Decoder:
     decoder = decoders[0]
     settings = np.sort([[own.windows, own.gates] for own in decoders], 0)[(len(decoders) - 1) // 2]
@@ -95,7 +95,7 @@ def _fit(
         found = search_weights(labels, aligned, decoder, per_class=how == "per_class")
         if not np.array_equal(found, weights):
             return found, decoder_for(found)
-        say("No weights did reliably better than equal ones, so they stay equal.")
+        say("No weights beat equal ones on clips that the search left out, so they stay equal.")
     return weights, decoder
 
 
