@@ -13,22 +13,25 @@ __all__ = [
     "Quotas",
     "MAX_CLIP_SECONDS",
     "LENGTHS",
+    "Settings",
     "Config",
     "choices",
+    "parse_as",
     "parse_settings",
 ]
 
-# %% ../../nbs/training/config.ipynb #3e6f74ac
+# %% ../../nbs/training/config.ipynb #4fb1af27
+import os
 from collections.abc import Mapping
 from os import PathLike
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from ..core.errors import UserError, unknown
 
 
-# %% ../../nbs/training/config.ipynb #de4db530
+# %% ../../nbs/training/config.ipynb #9e863ad7
 def _items(value: Any) -> Any:
     if isinstance(value, int):
         return [value]
@@ -75,6 +78,9 @@ class Config(BaseModel):
     )
     activation: Literal["cg", "glu"] | None = _about("mean_teacher: the gate in each block")
     augment: Names | None = _about("none, or some of shift,aps,atr,drc,ats")
+    separator: str | None = _about(
+        "detect in separated audio: a separator's folder, or baseline for DCASE's own sources"
+    )
     epochs: Positive | None = _about("the length of training, in epochs")
     steps: Count | None = _about("or in steps")
     minutes: Positive | None = _about("or as a wall-clock budget for the whole run")
@@ -87,7 +93,7 @@ class Config(BaseModel):
 
     batch: Quotas | None = _about("strong, weak and unlabelled clips in a step, as 4,12,48")
     learning_rate: Positive | None = _about("Adam's, at its highest")
-    front_end: str | None = _about("huang, liu, mel_20ms or mel_40ms")
+    front_end: str | None = _about("huang, huang_16k, liu, mel_20ms or mel_40ms")
     clip_seconds: float | None = _about("the length of a training clip", ge=1, le=MAX_CLIP_SECONDS)
     encoder: str | None = _about("of the network that detects: ps, crnn, or your own")
     channels: Widths | None = _about("of each of the encoder's blocks, as 160,160,160")
@@ -101,17 +107,22 @@ class Config(BaseModel):
     decoding: Literal["paper", "tuned"] | None = _about("the paper's rule, or tuned per class")
 
 
-def choices(name: str) -> tuple[str, ...]:
+def choices(name: str, model: type[BaseModel] = Config) -> tuple[str, ...]:
     """The values that a setting can take, if they are a fixed list."""
-    kind = Config.model_fields[name].annotation
+    kind = model.model_fields[name].annotation
     return next((get_args(k) for k in (kind, *get_args(kind)) if get_origin(k) is Literal), ())
 
 
-# %% ../../nbs/training/config.ipynb #e12c8df6
+# %% ../../nbs/training/config.ipynb #52dff824
 LENGTHS = ("epochs", "steps", "minutes")
 
 
 def _tidy(name: str, value: Any) -> Any:
+    if name == "separator" and isinstance(value, PathLike):
+        return os.path.abspath(value)  # whatever the folder is called
+    if name == "separator" and isinstance(value, str):
+        words = {"none": None, "auto": None, "baseline": "baseline"}
+        return words.get(value.strip().lower(), value)
     if name in ("dataset", "run_dir"):
         return str(value) if isinstance(value, PathLike) else value
     if value is None and name in ("aux", "augment"):  # papermill reads `None` as Python's
@@ -119,20 +130,28 @@ def _tidy(name: str, value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-def parse_settings(settings: Mapping[str, Any]) -> Config:
-    """A `Config` from settings as a user gives them."""
+Settings = TypeVar("Settings", bound=BaseModel)
+
+
+def parse_as(model: type[Settings], settings: Mapping[str, Any]) -> Settings:
+    """A `model` from settings as a user gives them."""
     for name in settings:
-        if name not in Config.model_fields:
-            raise unknown("parameter", name, Config.model_fields)
+        if name not in model.model_fields:
+            raise unknown("parameter", name, model.model_fields)
     tidy = {name: _tidy(name, value) for name, value in settings.items()}
     given = {name: value for name, value in tidy.items() if value not in (None, "auto")}
     if len(lengths := [name for name in LENGTHS if name in given]) > 1:
         raise UserError(f"Give one length of training, not {' and '.join(lengths)}.")
     try:
-        return Config(**given)
+        return model(**given)
     except ValidationError as error:
         name, reason = str(error.errors()[0]["loc"][0]), error.errors()[0]["msg"]
-        if known := choices(name):
+        if known := choices(name, model):
             raise unknown(name, given[name], known) from None
-        about = Config.model_fields[name].description
+        about = model.model_fields[name].description
         raise UserError(f"{name} cannot be {given[name]!r}. {reason}. ({name}: {about}.)") from None
+
+
+def parse_settings(settings: Mapping[str, Any]) -> Config:
+    """A `Config` from settings as a user gives them."""
+    return parse_as(Config, settings)

@@ -29,15 +29,16 @@ from ..core.documents import FORMAT, read_json
 from ..core.errors import UserError
 from ..core.files import locate, project_root, write_json
 
-# %% ../../nbs/training/folders.ipynb #ea78505b
+# %% ../../nbs/training/folders.ipynb #d786aea6
 CONFIG, DATA, METRICS = "config.json", "data.json", "metrics.json"
 CHECKPOINT = "checkpoint.safetensors"
 
 
 def find_runs() -> list[Path]:
-    """The runs under the project's `runs/` that can be opened, newest first."""
+    """The runs under the project's `runs/` that can be opened, newest first. No separator is one."""
     found = sorted((project_root() / "runs").rglob(METRICS), key=lambda path: -path.stat().st_mtime)
-    return [path.parent for path in found if path.with_name(CONFIG).is_file()]
+    runs = (path.parent for path in found if path.with_name(CONFIG).is_file())
+    return [folder for folder in runs if not (folder / "separator.json").exists()]
 
 
 def is_finished(folder: Path) -> bool:
@@ -58,7 +59,10 @@ def new_folder(name: str) -> Path:
     return folder
 
 
-# %% ../../nbs/training/folders.ipynb #47dd5c0e
+# %% ../../nbs/training/folders.ipynb #a37aa822
+_PLACES = ("device", "dataset", "separator")
+
+
 def _obstacle(folder: Path, settings: dict[str, Any], data: dict[str, Any]) -> str | None:
     """Why this run cannot use `folder`, if there is a reason."""
     if folder.is_file():
@@ -77,12 +81,16 @@ def _is_blank(folder: Path) -> bool:
 
 def _difference(folder: Path, settings: dict[str, Any], data: dict[str, Any]) -> str | None:
     saved, wanted = read_json(folder / CONFIG), json.loads(json.dumps(settings))
-    names = [n for n in wanted if saved.get(n) != wanted[n] and n not in ("device", "dataset")]
+    names = [n for n in wanted if saved.get(n) != wanted[n] and n not in _PLACES]
     if names:
         changes = (f"{name} is {saved.get(name)}, not {wanted[name]}" for name in names)
         return f"holds a run with other settings ({'; '.join(changes)})"
-    if (folder / DATA).is_file() and read_json(folder / DATA)["fingerprint"] != data["fingerprint"]:
+    record = read_json(folder / DATA) if (folder / DATA).is_file() else data
+    if record["fingerprint"] != data["fingerprint"]:
         return "holds a run on other recordings or labels"
+    if record.get("separator") != data.get("separator"):
+        used = saved.get("separator")
+        return f"holds a run with {f'another separator ({used})' if used else 'no separator'}"
     return None
 
 

@@ -22,7 +22,7 @@ from ..scoring.metrics import Counts
 from ..scoring.tuning import clip_counts, decoded_counts
 
 
-# %% ../../nbs/training/monitor.ipynb #c7cb9930
+# %% ../../nbs/training/monitor.ipynb #4dd32594
 class Monitor:
     """Scores a `detector` on a `subset`, with whatever weights its network has at the time."""
 
@@ -30,7 +30,7 @@ class Monitor:
         self.detector, self.labels, self.windows = detector, subset.labels, []
         clips, form = cut_clips(subset, detector.classes, detector.clip), detector.clip
         device, audible = next(detector.network.parameters()).device, np.ones(form.frames, bool)
-        self.tags = tag_matrix(clips, len(detector.classes))
+        self._first, self.tags = clips[0], tag_matrix(clips, len(detector.classes))
         for clip, features in zip(clips, cache.load(clips, device, "(tuning)"), strict=True):
             start, recording = int(form.grid.frames(clip.start)), clip.recording
             window = Window(start, clip.frames(form), features, audible, recording.duration)
@@ -63,9 +63,12 @@ class Monitor:
         return row
 
     def seconds_per_window(self) -> float:
-        """How long the network takes on this machine, once it is warm."""
+        """How long the network and any separator take on this machine, once it is warm."""
         windows = self.windows[:BATCH]
         self._predict(windows)
         started = time.monotonic()
         self._predict(windows)
-        return (time.monotonic() - started) / len(windows)
+        scored = time.monotonic()
+        if foreground := self.detector.foreground:
+            self._first.audio(self.detector.clip.front_end.sample_rate, foreground)
+        return (scored - started) / len(windows) + time.monotonic() - scored

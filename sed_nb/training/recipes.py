@@ -77,7 +77,7 @@ RECIPES: dict[str, dict[str, dict[str, Any]]] = {
 }
 
 
-# %% ../../nbs/training/recipes.ipynb #2d5e5fde
+# %% ../../nbs/training/recipes.ipynb #c7e703dc
 def _lacks_exponent(config: Config) -> bool:
     return not (config.pooling or "power").startswith("power")
 
@@ -107,4 +107,6 @@ def resolve(config: Config, size: str) -> Config:
         defaults |= dict.fromkeys(LENGTHS)
     if _lacks_exponent(config):
         defaults["exponent_penalty"] = 0.0
+    if config.separator and defaults["front_end"] == "huang":  # its upper bands would be empty
+        defaults["front_end"] = "huang_16k"
     return parse_settings(defaults | given)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["own_rows", "share_batches"]
 
-# %% ../../nbs/training/sharing.ipynb #05c3ef44
+# %% ../../nbs/training/sharing.ipynb #1fd0f0b8
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -15,7 +15,7 @@ from torch import Tensor, distributed, nn
 from torch.utils._pytree import tree_map_only
 
 from ..core.errors import UserError
-from .objective import Objective
+from .objective import Trainable
 
 
 # %% ../../nbs/training/sharing.ipynb #8f0e4f29
@@ -56,7 +56,7 @@ def _shared(network: nn.Module, forward: Callable, *inputs: Any, **options: Any)
     return tree_map_only(Tensor, lambda part: _Gather.apply(part, rows, clips), outputs)
 
 
-# %% ../../nbs/training/sharing.ipynb #8e272256
+# %% ../../nbs/training/sharing.ipynb #c8b52013
 class _Sum(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, own: Tensor) -> Tensor:
@@ -88,7 +88,7 @@ def _pooled_norm(norm: Any, forward: Callable, x: Tensor) -> Tensor:
     return values.to(x.dtype)
 
 
-def share_batches(objective: Objective, device: torch.device) -> None:
+def share_batches(objective: Trainable, device: torch.device) -> None:
     """Make the `objective`'s networks divide each training batch among the processes."""
     if device.type == "cuda":
         nn.SyncBatchNorm.convert_sync_batchnorm(objective)

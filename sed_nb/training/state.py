@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ["Counters", "State"]
 
-# %% ../../nbs/training/state.ipynb #fa5a3f0d
+# %% ../../nbs/training/state.ipynb #78c60976
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import safe_open
@@ -19,7 +20,7 @@ from ..inference.store import write_tensors
 from .objective import Stage
 
 
-# %% ../../nbs/training/state.ipynb #b7bb0c0f
+# %% ../../nbs/training/state.ipynb #8d8c8be1
 @dataclass
 class Counters:
     """How long a run is, how far it has come, and what it has seen."""
@@ -41,6 +42,15 @@ class Counters:
             return Stage(self.step, self.step / self.total_steps, self.total_steps)
         progress = min(1.0, self.seconds / self.total_seconds) if self.step else 0.0
         return Stage(self.step, progress, self.step / progress if progress else 1)
+
+    def facts(self, batch: int) -> dict[str, Any]:
+        """What `metrics.json` says of the training, which had `batch` clips in a step."""
+        return {
+            "interrupted": self.stage.progress < 1,
+            "train_steps": self.step,
+            "train_seconds": self.seconds,
+            "train_clips_per_second": self.step * batch / max(self.stepping_seconds, 1e-9),
+        }
 
 
 # %% ../../nbs/training/state.ipynb #1642ef14

@@ -60,7 +60,7 @@ def _length(plan: Plan, epoch_steps: int, monitor: Monitor, spent: float) -> Cou
     return Counters(total_seconds=max(left, budget / 10))
 
 
-# %% ../../nbs/training/train.ipynb #6a7a7eae
+# %% ../../nbs/training/train.ipynb #c759ea44
 OnHistory = Callable[[pd.DataFrame], None]
 
 
@@ -73,9 +73,12 @@ def _fit(
     decoder = objective.decoder(
         strong.labels.events if strong else event_table(), classes, plan.clip.grid
     )
-    detector = Detector(classes, plan.clip, objective.spec, objective.network, decoder)
+    detector = Detector(
+        classes, plan.clip, objective.spec, objective.network, decoder, plan.foreground
+    )
 
-    cache, sampling = FeatureCache(plan.clip, plan.checked), (settings["augment"], settings["seed"])
+    cache = FeatureCache(plan.clip, plan.checked, plan.foreground)
+    sampling = settings["augment"], settings["seed"]
     batches = in_turn(
         lambda: Batches(clips, plan.quotas, len(classes), cache, plan.device, *sampling)
     )
@@ -111,19 +114,15 @@ def _finish(plan: Plan, folder: Path, detector: Detector, counters: Counters) ->
         detector = replace(detector, decoder=tuned)
     save_detector(detector, folder)
     write_bytes(folder / "history.csv", pd.DataFrame(counters.history).to_csv(index=False).encode())
-    clips, interrupted = counters.step * sum(plan.quotas.values()), counters.stage.progress < 1
     facts = {
         "dataset": plan.dataset.name,
         "synthetic": plan.dataset.synthetic,
         "coverage": about["recordings"] / about["expected"],
         "tuned_on": tune_on,
-        "interrupted": interrupted,
-        "train_steps": counters.step,
-        "train_seconds": counters.seconds,
-        "train_clips_per_second": clips / max(counters.stepping_seconds, 1e-9),
+        **counters.facts(sum(plan.quotas.values())),
     }
     write_results(folder, splits["validation"], detector.decoder, facts)
-    if not interrupted:
+    if not facts["interrupted"]:
         (folder / CHECKPOINT).unlink()
 
 
