@@ -13,7 +13,7 @@ __all__ = [
     "train_separator",
 ]
 
-# %% ../../nbs/training/separation.ipynb #b0d92397
+# %% ../../nbs/training/separation.ipynb #1cbb53df
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ from torch import Tensor
 
 from ..core.documents import read_json, reading
 from ..core.errors import UserError
-from ..core.files import locate, project_root, write_bytes, write_json
+from ..core.files import locate, write_bytes, write_json
 from ..core.progress import say
 from ..data.audit import audit
 from ..data.batches import draw
@@ -103,7 +103,7 @@ class Separation(Trainable):
         return min(1, rising, falling) if self.decays else 1
 
 
-# %% ../../nbs/training/separation.ipynb #dd6008b2
+# %% ../../nbs/training/separation.ipynb #a78993bc
 def _with_stems(*subsets: Subset) -> dict[str, Stems]:
     """By the digest of their recording."""
     found = ((r.digest, stems_of(r.path)) for subset in subsets for r in subset.recordings)
@@ -136,7 +136,8 @@ def _plan(config: SeparatorConfig) -> _Plan:
     device, dataset = choose_device(config.device or "auto"), find_dataset(config.dataset)
     check_device(device)
     if dataset.synthetic:
-        ensure_demo_stems(project_root() / DEMO)
+        above = (folder for split in dataset.splits for folder in split.audio.parents)
+        ensure_demo_stems(next(folder for folder in above if folder.match(str(DEMO))))
     train, held, role = _divide(partition(audit(dataset)), dataset.name)
     clips = [*train.values(), *held.values()]
     probes = probe_paths(path for clip in clips for path in clip.background + clip.foreground)
