@@ -6,6 +6,9 @@
 __all__ = [
     "INTERRUPTED",
     "train",
+    "separate",
+    "ensemble",
+    "sweep",
     "evaluate",
     "data_check",
     "data_add",
@@ -14,32 +17,65 @@ __all__ = [
     "init",
 ]
 
-# %% ../../nbs/cli/commands.ipynb #971adc79
+# %% ../../nbs/cli/commands.ipynb #bcafe1b3
 import json
 import sys
 from argparse import Namespace
+from typing import Any
 
 from ..core.errors import UserError
 from ..core.files import MANIFEST, starter_folder, write_bytes
 from ..core.progress import is_leader
-from ..training.config import Config, parse_settings
+from ..training.config import parse_settings
 from ..training.recipes import check_recipe
 
-# %% ../../nbs/cli/commands.ipynb #9ced72b7
+# %% ../../nbs/cli/commands.ipynb #4d2cb063
 INTERRUPTED = 130  # the shell's status for Ctrl-C
 
 
-def train(args: Namespace) -> int:
-    """Train, and print the run's folder."""
-    settings = {name: value for name, value in vars(args).items() if name in Config.model_fields}
-    check_recipe(parse_settings(settings))
-    from sed_nb.training.train import train
+def _options(args: Namespace) -> dict[str, Any]:
+    return {name: value for name, value in vars(args).items() if name != "action"}
 
-    run = train(settings)
+
+def _announce(run: Any) -> int:
     if not is_leader():
         return 0  # or torchrun would stop the leader before it had finished
     print(run.folder)
     return INTERRUPTED if run.metrics["interrupted"] else 0
+
+
+def train(args: Namespace) -> int:
+    """Train, and print the run's folder."""
+    check_recipe(parse_settings(_options(args)))
+    from sed_nb.training.train import train
+
+    return _announce(train(_options(args)))
+
+
+def separate(args: Namespace) -> int:
+    """Train a separator, and print its folder."""
+    from sed_nb.training.separation import train_separator
+
+    return _announce(train_separator(_options(args)))
+
+
+def ensemble(args: Namespace) -> int:
+    """Fuse runs, and print the ensemble's folder."""
+    from sed_nb.training.fuse import fuse
+
+    print(fuse(**_options(args)).folder)
+    return 0
+
+
+def sweep(args: Namespace) -> int:
+    """Run a sweep, and print its tables. The status is 1 if a run failed."""
+    from sed_nb.training.sweep import sweep
+
+    options = _options(args)
+    latex = options.pop("latex")
+    result = sweep(**options)
+    print(result.to_latex() if latex else result.to_markdown(), end="")
+    return INTERRUPTED if result.interrupted else 1 if result.failures else 0
 
 
 # %% ../../nbs/cli/commands.ipynb #5185c717

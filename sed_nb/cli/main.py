@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ["make_parser", "main"]
 
-# %% ../../nbs/cli/main.ipynb #751e94b5
+# %% ../../nbs/cli/main.ipynb #6b36d199
 import sys
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -17,9 +18,10 @@ from . import commands
 from ..core.errors import UserError, unknown
 from ..core.progress import is_leader
 from ..training.config import Config, choices
+from ..training.separator_config import SeparatorConfig
 
 
-# %% ../../nbs/cli/main.ipynb #696d3fc0
+# %% ../../nbs/cli/main.ipynb #4fa4e422
 def _command(
     group: Any, name: str, action: Callable[[Namespace], int], help: str
 ) -> ArgumentParser:
@@ -32,14 +34,66 @@ def _option(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
-def _add_train(group: Any) -> None:
-    parser = _command(group, "train", commands.train, "train a detector, or resume its training")
-    for name, field in Config.model_fields.items():
-        flag: dict[str, Any] = {"nargs": "?", "const": "true"} if name == "sedb" else {}
-        values = "|".join(choices(name)) or name.upper()
+def _add_settings(parser: Any, model: Any, without: Sequence[str] = ()) -> None:
+    for name, field in model.model_fields.items():
+        if name in without:
+            continue
+        flag: dict[str, Any] = {"nargs": "?", "const": "true"} if name in ("sedb", "remix") else {}
+        values = "|".join(choices(name, model)) or name.upper()
         parser.add_argument(
             _option(name), default=SUPPRESS, metavar=values, help=field.description, **flag
         )
+
+
+def _add_train(group: Any) -> None:
+    parser = _command(group, "train", commands.train, "train a detector, or resume its training")
+    _add_settings(parser, Config)
+
+
+def _add_separate(group: Any) -> None:
+    parser = _command(group, "separate", commands.separate, "train a sound separator on stems")
+    _add_settings(parser, SeparatorConfig)
+
+
+def _add_ensemble(group: Any) -> None:
+    parser = _command(group, "ensemble", commands.ensemble, "fuse runs into a new one")
+    add = partial(parser.add_argument, default=SUPPRESS)
+    add("runs", metavar="RUN_DIR", nargs="+")
+    add("--run-dir", help="where to save; default: a new folder under runs/")
+    add("--method", help="sum (Huang's; default), or median: after the median filters (Liu's)")
+    add("--weights", help="uniform (default), tuned, per_class, or numbers, as 2,1,1")
+    add("--decoding", help="tuned or paper; default: as the members")
+    add("--tune-on", help="tuning or validation; default: as the members")
+
+
+def _add_sweep(group: Any) -> None:
+    parser = _command(group, "sweep", commands.sweep, "compare settings over seeds, in a table")
+    add = partial(parser.add_argument, default=SUPPRESS)
+    many = partial(add, nargs="+", action="append")
+    many("--vary", metavar=("NAME", "VALUE"), help="an axis of a grid, as: aux none gmp gap")
+    many(
+        "--variant",
+        dest="variants",
+        metavar=("TITLE", "NAME=VALUE"),
+        help="as: full aux=gap sedb=true",
+    )
+    add("--preset", metavar="huang|liu", help="a paper's tables")
+    add("--seeds", help="how many (3, or a preset's own), or which, as 4,7")
+    add("--sweep-dir", help="where to save; default: a folder under runs/")
+    add("--workers", help="runs at a time; default: one to a GPU, or up to 4 on a CPU")
+    add(
+        "--slurm",
+        nargs="*",
+        metavar="NAME=VALUE",
+        help="submit to Slurm, as: partition=gpu time=600",
+    )
+    add("--metric", help="event_f1 (default), event_f1_micro, segment_f1, tagging_f1, psds1, psds2")
+    add(
+        "--against", metavar="VARIANT", help="what the others are compared with; default: the first"
+    )
+    add("--estimate", action="store_true", help="only say what it would cost")
+    parser.add_argument("--latex", action="store_true", help="print LaTeX, not Markdown")
+    _add_settings(parser.add_argument_group("for all runs"), Config, ("seed", "run_dir"))
 
 
 def _detect(args: Namespace) -> int:
@@ -93,7 +147,15 @@ def make_parser() -> ArgumentParser:
     parser = ArgumentParser("sed-nb", description="Sound event detection.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=version("sed_nb"))
     group = parser.add_subparsers(required=True, metavar="COMMAND")
-    for add_commands in (_add_train, _add_detect, _add_evaluate, _add_data):
+    for add_commands in (
+        _add_train,
+        _add_detect,
+        _add_evaluate,
+        _add_ensemble,
+        _add_separate,
+        _add_sweep,
+        _add_data,
+    ):
         add_commands(group)
     add = _command(group, "cache", commands.cache, "show the feature cache's size").add_argument
     add("--clear", action="store_true", help="delete it")

@@ -1,0 +1,225 @@
+"""Sweeps and the papers' presets, at the smallest size that goes through everything."""
+
+import json
+import shutil
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from test_notebooks import NOTEBOOK
+
+import sed_nb
+from sed_nb.cli.main import main
+from sed_nb.core.errors import UserError
+from sed_nb.data.demo import ensure_demo, ensure_demo_stems
+from sed_nb.training import launch, presets
+from sed_nb.training.sweep import sweep
+
+TINY = {"steps": 2, "batch": "1,1,1", "clip_seconds": 2, "device": "cpu", "decoding": "paper"}
+TINY |= {"front_end": "mel_40ms", "channels": "4,4,4"}
+GUIDED = TINY | {"teacher_channels": "2,2,2,2,2"}
+
+
+@pytest.fixture(scope="module")
+def few(tmp_path_factory):
+    ensure_demo(folder := tmp_path_factory.mktemp("data") / "few", scale=0.012)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def grid(few, tmp_path_factory):
+    """The arguments of a finished sweep, which no test may change."""
+    options = {"vary": {"aux": ["none", "gap"]}, "seeds": 2, "dataset": few, "workers": 0}
+    options |= GUIDED | {"sweep_dir": tmp_path_factory.mktemp("sweep"), "metric": "segment_f1"}
+    sweep(**options)
+    return options
+
+
+def written(folder):
+    return {path: path.stat().st_mtime_ns for path in folder.glob("*/weights.safetensors")}
+
+
+def test_the_table_is_of_the_runs_and_none_is_trained_twice(grid):
+    before, result = written(grid["sweep_dir"]), sweep(**grid)
+    assert written(result.folder) == before and len(before) == 4
+    for aux in ("none", "gap"):
+        runs = [sed_nb.open_run(result.folder / f"aux-{aux}_{seed}") for seed in (0, 1)]
+        assert [(run.settings["aux"], run.settings["seed"]) for run in runs] == [(aux, 0), (aux, 1)]
+        scores = [run.metrics["segment_f1"] for run in runs]
+        expected = [np.mean(scores), np.std(scores, ddof=1), max(scores)]
+        assert np.allclose(result.frame.loc[f"aux={aux}"][2:5].tolist(), expected)
+    assert result.frame["deviation"].max() > 0
+    text = (result.folder / "tables/segment_f1.tex").read_text()
+    assert text == result.to_latex() and "few; validation" in text and "tuned on 1 other recording" in text
+    with pytest.raises(UserError, match="holds no run"):
+        sed_nb.open_run(result.folder)
+
+
+def test_an_estimate_counts_what_is_left_and_writes_nothing(grid, few):
+    more = grid | {"seeds": 3, "vary": {"aux": ["gap", "gmp"]}, "estimate": True}
+    cost = sweep(**more).frame
+    assert cost["to_run"].tolist() == [1, 3] and (cost["seconds"] > 0).all()
+    assert len(list(grid["sweep_dir"].glob("aux*"))) == 4
+
+    epochs = {name: value for name, value in GUIDED.items() if name != "steps"}
+    epochs |= {"dataset": few, "epochs": 0.3}
+    steps = sweep(estimate=True, **epochs).frame["steps"].item()
+    assert not Path("runs").exists()
+    assert steps == sed_nb.train(**epochs).metrics["train_steps"] > 1
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"vary": "aux gmp gapp"}, "Variant aux=gapp: Unknown aux"),
+        ({"vary": None, "variants": "fine aux=gmp; odd pooling=max"}, "would ignore pooling"),
+        ({"vary": "augment shift apss"}, "Did you mean 'aps'"),
+        ({"vary": "seed 1 2"}, "Give seeds"),
+        ({"seeds": "-1,"}, "seed cannot be -1"),
+        ({"seeds": 3, "steps": 5}, "steps is 2, not 5"),
+        ({"seeds": 3, "against": "aux=gmp"}, "Unknown variant"),
+        ({"vary": None, "metric": None, "preset": "huang", "aux": "gap"}, "sets aux itself"),
+    ],
+)
+def test_a_mistake_stops_the_sweep_before_anything_starts(grid, changes, message):
+    before = set(grid["sweep_dir"].iterdir())
+    with pytest.raises(UserError, match=message):
+        sweep(**grid | changes)
+    assert set(grid["sweep_dir"].iterdir()) == before
+
+
+def test_a_killed_run_is_reported_and_the_rest_go_on(few, monkeypatch, capsys):
+    start, threads = launch.Job.start, []
+
+    def start_and_kill(job, environment, **options):
+        process = start(job, environment, **options)
+        threads.append(environment["OMP_NUM_THREADS"])
+        if job.folder.name == "doomed_0":
+            process.kill()
+        return process
+
+    monkeypatch.setattr(launch.Job, "start", start_and_kill)
+    words = [
+        "sweep",
+        "--variant",
+        "doomed",
+        "--variant",
+        "a|b",
+        "aux=gap",
+        "--seeds",
+        "1",
+        "--sweep-dir",
+        "here",
+    ]
+    words += [f"--{n.replace('_', '-')}={v}" for n, v in (GUIDED | {"dataset": few}).items()]
+    assert main([*words, "--workers", "1"]) == 1 and len(threads) == 2
+    table = capsys.readouterr().out
+    assert "| 0 of 1 " in table and r"| a\|b " in table
+    assert "doomed_0 failed: Killed by signal 9" in table and "logs/doomed_0.log" in table
+    assert pd.read_csv("here/tables/runs.csv")["status"].tolist() == ["failed", "finished"]
+
+    assert main([*words, "--workers", "0"]) == 0
+    assert (
+        main(["ensemble", "here/doomed_0", "here/a-b_0", "--weights", "3,1", "--run-dir", "both"])
+        == 0
+    )
+    assert sed_nb.open_run("both").settings["weights"] == [0.75, 0.25]
+
+
+def test_an_interrupted_sweep_resumes(grid, monkeypatch):
+    options, train = grid | {"sweep_dir": "here", "seeds": 1}, launch.train
+
+    def interrupt_the_second(settings):
+        if settings["aux"] == "gap":
+            signal.raise_signal(signal.SIGINT)
+        return train(settings)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(launch, "train", interrupt_the_second)
+        stopped = sweep(**options)
+    assert stopped.interrupted and stopped.runs["status"].tolist() == ["finished", "unfinished"]
+    assert "was interrupted" in stopped.to_markdown()
+    assert sweep(**options).runs["status"].tolist() == ["finished", "finished"]
+
+
+def test_the_notebook_shows_the_table(grid):
+    given = grid | {"vary": "aux none gap", "against": "aux=gap"}
+    options = [str(word) for pair in given.items() for word in ("-p", *pair)]
+    command = [sys.executable, "-m", "papermill", NOTEBOOK.with_stem("sweep"), "out.ipynb"]
+    result = subprocess.run([*command, *options], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr[-3000:]
+    assert "<th>Against aux=gap (95%)</th>" in Path("out.ipynb").read_text("utf-8")
+
+
+def test_huangs_tables(few, tmp_path, monkeypatch):
+    data = shutil.copytree(few, tmp_path / "data")
+    ensure_demo_stems(data)
+    # Two of the validation clips become the test split.
+    labels = pd.read_csv(path := data / "metadata/validation/validation.tsv", sep="\t")
+    moved = labels["filename"].isin(labels["filename"].unique()[:2])
+    for folder in ("audio/eval/public", "metadata/eval"):
+        (data / folder).mkdir(parents=True)
+    for name in labels["filename"][moved].unique():
+        (data / "audio/validation" / name).rename(data / "audio/eval/public" / name)
+    labels[moved].to_csv(data / "metadata/eval/public.tsv", sep="\t", index=False)
+    labels[~moved].to_csv(path, sep="\t", index=False)
+
+    options = GUIDED | {"preset": "huang", "seeds": 2, "dataset": data, "workers": 0}
+    result = sweep(**options)
+    assert list(result.tables) == ["table1", "table2", "table3"] and not result.failures
+    sizes = [len(run.settings["runs"]) for run in result.ensembles.values()]
+    assert sizes == [2, 2, 3, 3] and "ublished" not in result.to_markdown()
+    assert result.tables["table3"].frame["best"].notna().sum() == 9
+    for folder in result.runs["folder"]:
+        settings = json.loads((result.folder / folder / "config.json").read_text())
+        assert ("separator" in settings) == folder.startswith("SS")
+
+    monkeypatch.setattr(presets, "is_desed", lambda _: True)
+    tables = sweep(**options).tables
+    assert tables["table2"].cells.loc["E-ATP", "Published mean ± SD"] == "0.421 ± 0.0115"
+    assert tables["table3"].frame.loc["SED-Ensemble", "Published best"] == 0.497
+    assert tables["table1"].frame.loc["SS E-ATP+I-GAP-1", "Published test"] == 0.404
+
+
+def test_lius_tables(few, monkeypatch):
+    options = TINY | {"preset": "liu", "dataset": few, "workers": 0}
+    monkeypatch.setattr(presets, "is_desed", lambda _: True)
+    result = sweep(**options)
+    assert [len(run.settings["runs"]) for run in result.ensembles.values()] == [3, 6, 6, 2]
+    assert all("CG" in name for name in result.ensembles["S1"].settings["runs"])
+    total = result.tables["table4"].frame.loc[presets.TOTAL]
+    assert total["S2"] == result.ensembles["S2"].metrics["event_f1"]
+    assert total["Published S2"] == 0.4955
+
+
+def test_members_are_ranked_on_the_clips_that_tuned_them(grid, monkeypatch):
+    run = sed_nb.open_run(grid["sweep_dir"] / "aux-gap_0")
+    asked, counts = [], presets.labelled_counts
+    monkeypatch.setattr(presets, "labelled_counts", lambda *a: asked.append(a[0]) or counts(*a))
+    presets.ranked([run, replace(run, settings=run.settings | {"tune_on": "validation"})])
+    assert [labels.filenames for labels in asked] == [
+        run.split(name).labels.filenames for name in ("tuning", "validation")
+    ]
+
+
+def test_desed_is_known_by_its_labels(shared):
+    labels = pd.read_csv(shared / "desed-metadata/validation/validation.tsv", sep="\t")
+    classes, clips = labels["event_label"].dropna().unique(), labels["filename"].nunique()
+
+    def data(classes, clips):
+        return {"classes": list(classes), "splits": {"validation": {"expected": clips}}}
+
+    assert presets.is_desed(data(classes, clips))
+    assert not presets.is_desed(data(classes, 400)) and not presets.is_desed(
+        data(classes[1:], clips)
+    )
