@@ -82,6 +82,11 @@ def test_each_output_format_reads_back_and_is_not_overwritten(cli, tiny_run, dem
         ("train --augment apss", "Did you mean 'aps'"),
         ("train --dataset nowhere", "nowhere"),
         ("train --clip-seconds 1000", "120"),
+        ("separate --batch 0", "batch cannot be"),
+        ("ensemble one", "two runs or more"),
+        ("sweep --vary aux", "Give a list of values for aux"),
+        ("sweep --variant full gap", "as NAME=VALUE"),
+        ("sweep --preset hung", "Did you mean 'huang'"),
         ("detect nowhere a.wav", "holds no trained detector"),
     ],
 )
@@ -95,6 +100,12 @@ def test_light_commands_do_not_load_torch(demo):
     code = f"""import sys; from sed_nb.cli.main import main
 assert main(["evaluate", {labels!r}, {labels!r}]) == 0 and "torch" not in sys.modules"""
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
+
+
+def test_init_delivers_every_notebook(cli, tmp_path):
+    cli("init", "new")
+    names = {path.stem for path in tmp_path.glob("new/nbs/*.ipynb")}
+    assert names >= {"train", "explore", "ensemble", "separate", "sweep"}
 
 
 def record_whistles(folder, count, seed):

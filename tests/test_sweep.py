@@ -60,7 +60,11 @@ def test_the_table_is_of_the_runs_and_none_is_trained_twice(grid):
         assert np.allclose(result.frame.loc[f"aux={aux}"][2:5].tolist(), expected)
     assert result.frame["deviation"].max() > 0
     text = (result.folder / "tables/segment_f1.tex").read_text()
-    assert text == result.to_latex() and "few; validation" in text and "tuned on 1 other recording" in text
+    assert (
+        text == result.to_latex()
+        and "few; validation" in text
+        and "tuned on 1 other recording" in text
+    )
     with pytest.raises(UserError, match="holds no run"):
         sed_nb.open_run(result.folder)
 
@@ -199,7 +203,7 @@ def test_lius_tables(few, monkeypatch):
     assert all("CG" in name for name in result.ensembles["S1"].settings["runs"])
     total = result.tables["table4"].frame.loc[presets.TOTAL]
     assert total["S2"] == result.ensembles["S2"].metrics["event_f1"]
-    assert total["Published S2"] == 0.4955
+    assert total["Published S2"] == 0.4955 and "| 0.4955 " in result.to_markdown()
 
 
 def test_members_are_ranked_on_the_clips_that_tuned_them(grid, monkeypatch):

@@ -58,7 +58,7 @@ def hold(folder: Path) -> Iterator[None]:
         yield
 
 
-# %% ../../nbs/training/experiment.ipynb #d9f03ccb
+# %% ../../nbs/training/experiment.ipynb #78eca3d7
 @contextmanager
 def _naming(variant: str) -> Iterator[None]:
     try:
@@ -210,5 +210,7 @@ class Experiment:
 def _setting(run: Run) -> str:
     settings, tuning = run.settings, run.data["splits"].get("tuning")
     tuned = f"; tuned on {count(tuning['recordings'], 'other recording')}" if tuning else ""
-    lengths = (f", {settings[n]:,g} {n}" for n in ("epochs", "steps", "minutes") if n in settings)
+    lengths = (
+        f", {settings[n]:,.10g} {n}" for n in ("epochs", "steps", "minutes") if n in settings
+    )
     return f"{run.caption()}{tuned}; size {settings['size']}{''.join(lengths)}"

@@ -48,7 +48,7 @@ from .run import Run
 from .tables import Table, figure, plain_table, seed_table
 from .variants import Variants
 
-# %% ../../nbs/training/presets.ipynb #9518b173
+# %% ../../nbs/training/presets.ipynb #05c0fc5b
 ATP, GMP, GAP, SEDB, SS = (
     "E-ATP",
     "E-ATP+I-GMP",
@@ -63,7 +63,7 @@ SED, SIX, SS_SED, NINE = (
     "SED-Ensemble_9_systems",
 )
 
-# Each variant's members, best first: (validation, public test).
+# Each variant's members, as the paper numbers them: (validation, public test).
 _HUANG_MEMBERS = {
     GAP: [
         (0.447, 0.463),
@@ -115,13 +115,16 @@ def is_desed(data: Mapping[str, Any]) -> bool:
 
 
 def _beside(
-    table: Table, experiment: Experiment, published: Mapping[str, Mapping[str, Any]]
+    table: Table,
+    experiment: Experiment,
+    published: Mapping[str, Mapping[str, Any]],
+    form: str = ".3f",
 ) -> Table:
     """`table` with the `published` columns, if the experiment is on DESED."""
     if not is_desed(next(iter(experiment.plans.values())).data()):
         return table
     frame = pd.DataFrame(dict(published)).reindex(table.frame.index).add_prefix("Published ")
-    cells = table.cells.join(plain_table("", frame).cells)
+    cells = table.cells.join(frame.map(lambda v: v if isinstance(v, str) else figure(v, form)))
     return Table(table.caption, table.frame.join(frame), cells, [*table.notes, _PUBLISHED])
 
 
@@ -212,7 +215,7 @@ def _test_scores(
     return scores, count(len(test.recordings), "test recording")
 
 
-# %% ../../nbs/training/presets.ipynb #cda3859d
+# %% ../../nbs/training/presets.ipynb #73b9217b
 Score = Callable[[Run], float]
 
 
@@ -260,7 +263,7 @@ def _huang_individuals(
         }
         for index, split in enumerate(scores)
     }
-    order = "Each kind is numbered from its best on the clips that tuned it."
+    order = "Our runs of each kind are numbered from the best on the clips that tuned them."
     return _beside(plain_table(caption, frame, [order]), experiment, published)
 
 
@@ -291,11 +294,13 @@ def huang_tables(experiment: Experiment) -> tuple[dict[str, Table], dict[str, Ru
     return tables, ensembles
 
 
-# %% ../../nbs/training/presets.ipynb #92250c16
+# %% ../../nbs/training/presets.ipynb #48fdb386
 def liu_tables(experiment: Experiment) -> tuple[dict[str, Table], dict[str, Run]]:
     """Liu's Tables 3 and 4 by name, and the ensembles."""
     caption = f"Liu, Table 3: macro event F1 of the single systems. {experiment.setting()}."
-    singles = _beside(_over_seeds(experiment, caption, _f1), experiment, {"F1": _LIU_SYSTEMS})
+    singles = _beside(
+        _over_seeds(experiment, caption, _f1), experiment, {"F1": _LIU_SYSTEMS}, ".4f"
+    )
     best = {name: run for name in experiment.plans for run in ranked(experiment.finished(name))[:1]}
     notes = [
         "The members are each system's best run on the clips that tuned it. S1 (CG) and S2 (all) "
@@ -322,7 +327,7 @@ def liu_tables(experiment: Experiment) -> tuple[dict[str, Table], dict[str, Run]
     caption = f"Liu, Table 4: event F1 of the four ensembles. {experiment.setting()}."
     table = plain_table(caption, pd.DataFrame(columns, dtype=float).rename_axis("Class"), notes)
     published = {f"S{i + 1}": {c: own[i] for c, own in _LIU_ENSEMBLES.items()} for i in range(4)}
-    return {"table3": singles, "table4": _beside(table, experiment, published)}, made
+    return {"table3": singles, "table4": _beside(table, experiment, published, ".4f")}, made
 
 
 # %% ../../nbs/training/presets.ipynb #ee7c1b52
