@@ -7,7 +7,7 @@ __all__ = [
     "SOURCES",
     "LAYOUT",
     "ROOMS",
-    "SPEEDS",
+    "SPEED",
     "GAINS_DB",
     "REVERBERANT",
     "is_stem",
@@ -132,8 +132,8 @@ def _coloured(
     return result * (_level(sound) / max(_level(result), 1e-12))
 
 
-# %% ../../nbs/data/stems.ipynb #3d9fe414
-SPEEDS = {"background": 1.4, "foreground": 1.15}  # the most by which each is sped up or slowed
+# %% ../../nbs/data/stems.ipynb #2c963838
+SPEED = 1.4  # the most by which a source is sped up or slowed
 GAINS_DB = (-4.0, 8.0)
 REVERBERANT = 0.5
 
@@ -159,7 +159,7 @@ class Crops:
         return np.pad(sources, ((0, 0), (0, self.samples - sources.shape[1])))
 
     def _stretch(self, clip: Stems, name: str, rng: np.random.Generator) -> Waveform:
-        length = fft.next_fast_len(int(self.samples * SPEEDS[name] ** rng.uniform(-1, 1)), True)
+        length = fft.next_fast_len(int(self.samples * SPEED ** rng.uniform(-1, 1)), True)
         start = rng.uniform(0, max(0, clip.duration - length / self.rate))
         sound = clip.source(name, self.rate, start, length / self.rate)
         return np.roll(np.resize(sound, length), rng.integers(length))

@@ -16,7 +16,7 @@ from torch.nn import functional as F
 from .layers import full_precision
 
 
-# %% ../../nbs/models/separator.ipynb #7f3010c6
+# %% ../../nbs/models/separator.ipynb #742506c5
 class _Activation(nn.Module):
     """PReLU, then each channel of each clip normalised over time."""
 
@@ -46,13 +46,13 @@ class _AlongTime(nn.Module):
 
 
 class _Block(nn.Module):
-    def __init__(self, width: int, hidden: int, dilation: int, scale: float) -> None:
+    def __init__(self, width: int, hidden: int, dilation: int, scale: float, norm: bool) -> None:
         super().__init__()
         self.layers = nn.Sequential(
             nn.Linear(width, hidden),
-            _Activation(hidden),
+            _Activation(hidden) if norm else nn.LeakyReLU(0.1),
             _AlongTime(hidden, dilation),
-            _Activation(hidden),
+            _Activation(hidden) if norm else nn.LeakyReLU(0.1),
             nn.Linear(hidden, width),
         )
         self.scale = nn.Parameter(torch.tensor(scale))
@@ -61,7 +61,7 @@ class _Block(nn.Module):
         return x + self.scale * self.layers(x)
 
 
-# %% ../../nbs/models/separator.ipynb #5b2ea2ce
+# %% ../../nbs/models/separator.ipynb #b03e4dbd
 @dataclass(frozen=True)
 class SeparatorSpec:
     """The shape of a separator. Lengths are in samples."""
@@ -86,7 +86,7 @@ class _Trunk(nn.Module):
         super().__init__()
         width, repeats = spec.width, range(spec.repeats)
         blocks = [
-            _Block(width, spec.hidden, 2 ** (b % spec.blocks), 0.9**b)
+            _Block(width, spec.hidden, 2 ** (b % spec.blocks), 0.9**b, norm=not spec.bands)
             for b in range(spec.blocks * spec.repeats)
         ]
         self.repeats = nn.ModuleList(

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 from .config import LENGTHS, Config, Count, Positive
 
 
-# %% ../../nbs/training/separator_config.ipynb #3eae19c0
+# %% ../../nbs/training/separator_config.ipynb #201bc2f6
 def _as_for_a_detector(name: str) -> Any:
     return Config.model_fields[name]
 
@@ -39,7 +39,7 @@ class SeparatorConfig(BaseModel):
 
 SIZES: dict[str, dict[str, Any]] = {
     "paper": {"epochs": 200, "batch": 3, "learning_rate": 1e-4, "clip_seconds": 10, "remix": False},
-    "small": {"steps": 6000, "batch": 2, "learning_rate": 4e-3, "clip_seconds": 10, "remix": True},
+    "small": {"steps": 7000, "batch": 2, "learning_rate": 3e-3, "clip_seconds": 10, "remix": True},
 }
 
 

@@ -103,7 +103,7 @@ class Listening:
         display(self.figure(), self.players())
 
 
-# %% ../../nbs/viz/separation.ipynb #5efcbf12
+# %% ../../nbs/viz/separation.ipynb #a3c21bde
 SECONDS = 20.0
 
 
@@ -142,5 +142,5 @@ def example(run: "SeparatorRun", quantile: float = 0.5) -> Listening:
         raise UserError(f"quantile must lie between 0 and 1, not {quantile}.")
     ranked = run.scores["improvement"].sort_values()
     folder = Path(ranked.index[place := round(quantile * (len(ranked) - 1))])
-    title = f"{folder.name.removesuffix('_events')}: SI-SNR improves by {ranked.iloc[place]:.1f} dB"
+    title = f"{folder.name.removesuffix('_events')}: SI-SNR changes by {ranked.iloc[place]:+.1f} dB"
     return _listening(run, Stems.open(folder), title, 0, SECONDS)
