@@ -48,7 +48,7 @@ def test_one_process_caches_saves_and_speaks(two):
     leader, other = two.seen
     assert leader["cached"] == len(list(two.folder.glob("cache/sed_nb/features/*"))) > 0
     assert leader["saved"] > 0 == other["saved"] == other["cached"]
-    assert two.said.count("Resuming from step 3.") == 1
+    assert two.said.count("Resuming from step 3.") == 1 and "Warning" not in two.said
 
 
 def test_an_interrupt_of_one_stops_both_and_they_resume_exactly(two):

@@ -10,9 +10,10 @@ __all__ = [
     "promising_student",
     "professional_teacher",
     "CRNN",
+    "pyramid",
 ]
 
-# %% ../../nbs/models/encoders.ipynb #37db025b
+# %% ../../nbs/models/encoders.ipynb #86564b21
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,9 +23,10 @@ from torch import Tensor, nn
 from ..core.errors import UserError
 from ..core.registry import Registry
 from .layers import GATES, Dropout, conv_norm, full_precision
+from .pyramid import Pyramid
 
 
-# %% ../../nbs/models/encoders.ipynb #fe7345ec
+# %% ../../nbs/models/encoders.ipynb #b7371c53
 @dataclass(frozen=True)
 class EncoderSpec:
     """Which encoder, and how large."""
@@ -48,7 +50,7 @@ class Encoder(nn.Module):
         return maps.permute(0, 2, 3, 1).flatten(2).float()
 
 
-ENCODERS: Registry[Callable[[EncoderSpec], Encoder]] = Registry(
+ENCODERS: Registry[Callable[[EncoderSpec], Encoder | Pyramid]] = Registry(
     "encoder", "sed_nb.models.encoders.ENCODERS"
 )
 
@@ -118,3 +120,11 @@ class CRNN(Encoder):
         embeddings = super().forward(features)
         with full_precision(features.device):
             return self.dropout(self.gru(embeddings)[0])
+
+
+# %% ../../nbs/models/encoders.ipynb #59e8dfc7
+@ENCODERS.register("pyramid")
+def pyramid(spec: EncoderSpec) -> Pyramid:
+    """Four stages of convolutions, attention among like frames, and a path for the edges."""
+    _blocks(spec, 4)
+    return Pyramid(spec.bands, spec.channels, spec.dropout)

@@ -11,24 +11,26 @@ __all__ = [
     "MultiBranchSpec",
     "MultiBranch",
     "Standardise",
+    "Relative",
     "FramePoolingSpec",
     "FramePooling",
 ]
 
-# %% ../../nbs/models/networks.ipynb #74dccc0e
+# %% ../../nbs/models/networks.ipynb #b343a96b
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from ..data.features import mean_spectrum
 from .attention import EmbeddingAttention
 from .encoders import ENCODERS, EncoderSpec
 from .layers import full_precision, pool_mask
 from .pooling import POOLINGS
 
 
-# %% ../../nbs/models/networks.ipynb #57c99e6d
+# %% ../../nbs/models/networks.ipynb #548f2345
 class Output(NamedTuple):
     """What a network makes of a batch. Every tensor is float32."""
 
@@ -47,18 +49,21 @@ class Network(nn.Module):
         self.normalise = normalise
         self.encoder = ENCODERS[encoder.name](encoder).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
+    def normalised(self, features: Tensor) -> Tensor:
+        """The encoder's input."""
+        return self.normalise(features)
+
     def heads(self, embeddings: Tensor, mask: Tensor) -> Output:
         """Scores from (batch, frames, width) embeddings."""
         raise NotImplementedError
 
     def forward(self, features: Tensor, mask: Tensor) -> Output:
-        normalised = self.normalise(features.float().flatten(0, 1)).view_as(features)
-        embeddings = self.encoder(normalised)
+        embeddings = self.encoder(self.normalised(features.float()))
         with full_precision(features.device):
             return self.heads(embeddings.float(), pool_mask(mask, self.encoder.time_pool))
 
 
-# %% ../../nbs/models/networks.ipynb #490d2345
+# %% ../../nbs/models/networks.ipynb #aa324f4e
 GAP_FUSION_WEIGHT = 0.5
 
 
@@ -89,6 +94,9 @@ class MultiBranch(Network):
         self.aux = spec.aux
         self.aux_pooling = POOLINGS["max" if spec.aux == "gmp" else "mean"]()
 
+    def normalised(self, features: Tensor) -> Tensor:
+        return self.normalise(features.flatten(0, 1)).view_as(features)
+
     def heads(self, embeddings: Tensor, mask: Tensor) -> Output:
         clip, main, attention = self.main(embeddings, mask)
         frames = {"main": main} | {name: head(embeddings) for name, head in self.branches.items()}
@@ -100,7 +108,7 @@ class MultiBranch(Network):
         return Output(scores, attention, frames, clips, mask)
 
 
-# %% ../../nbs/models/networks.ipynb #4524bb91
+# %% ../../nbs/models/networks.ipynb #a5379cc8
 class Standardise(nn.Module):
     """Subtracts each band's `mean` and divides by its `deviation`."""
 
@@ -112,6 +120,13 @@ class Standardise(nn.Module):
         return (features - self.mean) / self.deviation
 
 
+class Relative(nn.Module):
+    """Subtracts each clip's mean level, and keeps what is within 60 dB under it."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        return (features - mean_spectrum(features).mean(2, keepdim=True)).clamp_(min=-60) / 12
+
+
 @dataclass(frozen=True)
 class FramePoolingSpec:
     """Describes a `FramePooling` network."""
@@ -119,6 +134,7 @@ class FramePoolingSpec:
     encoder: EncoderSpec
     classes: int
     pooling: str = "power"
+    normalise: Literal["bands", "level"] = "bands"
     kind: Literal["frame_pooling"] = "frame_pooling"
 
     def build(self) -> "FramePooling":
@@ -130,7 +146,8 @@ class FramePooling(Network):
     """Liu's network: an encoder, a linear layer for the frames, and a pooling function."""
 
     def __init__(self, spec: FramePoolingSpec) -> None:
-        super().__init__(spec.encoder, Standardise(spec.encoder.bands))
+        by_level = spec.normalise == "level"
+        super().__init__(spec.encoder, Relative() if by_level else Standardise(spec.encoder.bands))
         self.classify = nn.Linear(self.encoder.width, spec.classes)
         nn.init.normal_(self.classify.weight, std=0.01)
         nn.init.zeros_(self.classify.bias)

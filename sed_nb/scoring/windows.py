@@ -10,6 +10,7 @@ __all__ = [
     "huang_decoder",
     "odd_windows",
     "liu_decoder",
+    "spacing_decoder",
 ]
 
 # %% ../../nbs/scoring/windows.ipynb #8cc6a46d
@@ -69,3 +70,20 @@ def liu_decoder(events: pd.DataFrame, classes: Sequence[str], grid: TimeGrid) ->
     else:
         seconds = np.nan_to_num(0.55 * _durations(events, classes, "median"), nan=BASELINE_WINDOW)
     return Decoder((0.5,) * len(classes), odd_windows(seconds, grid), (0.0,) * len(classes))
+
+
+# %% ../../nbs/scoring/windows.ipynb #fe7c0b97
+def spacing_decoder(events: pd.DataFrame, classes: Sequence[str], grid: TimeGrid) -> Decoder:
+    """A decoder from how long and how far apart the training `events` are."""
+    events = events.sort_values("onset")
+    own, onset, offset = (
+        events.groupby(["filename", "event_label"]),
+        events["onset"],
+        events["offset"],
+    )
+    gaps = onset - own["offset"].shift(), own["onset"].shift(-1) - offset
+    room = pd.concat([offset - onset, *gaps], axis=1).min(axis=1).clip(lower=0)
+    seconds = room.groupby(events["event_label"]).quantile(0.1).reindex(classes).to_numpy(float)
+    seconds = np.nan_to_num(seconds, nan=BASELINE_WINDOW).clip(max=3.2)
+    thresholds = np.interp(seconds, [0.5, 2], [0.4, 0.1]).round(2)
+    return Decoder(tuple(thresholds.tolist()), odd_windows(seconds, grid), (0.5,) * len(classes))

@@ -31,7 +31,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from ..core.errors import UserError, unknown
 
 
-# %% ../../nbs/training/config.ipynb #9e863ad7
+# %% ../../nbs/training/config.ipynb #de4db530
 def _items(value: Any) -> Any:
     if isinstance(value, int):
         return [value]
@@ -68,16 +68,20 @@ class Config(BaseModel):
 
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
 
-    recipe: Literal["guided", "mean_teacher"] = _about("Huang's system, or Liu's", "guided")
+    recipe: Literal["guided", "mean_teacher", "best"] = _about(
+        "Huang's, Liu's, or our own", "guided"
+    )
     dataset: str | None = _about("a name in the manifest, another manifest, or a DESED folder")
     size: Literal["paper", "small"] | None = _about("auto is paper on a GPU with real data")
     aux: Literal["none", "gap", "gmp"] | None = _about("guided: the auxiliary branch")
     sedb: bool | None = _about("guided: add the detection branch (true or false)")
     pooling: str | None = _about(
-        "mean_teacher: power, power_per_class, linear, max, mean, exp, attention"
+        "mean_teacher, best: power, power_per_class, linear, max, mean, exp, attention"
     )
     activation: Literal["cg", "glu"] | None = _about("mean_teacher: the gate in each block")
-    augment: Names | None = _about("none, or some of shift,aps,atr,drc,ats")
+    augment: Names | None = _about(
+        "none, or some of shift,aps,atr,drc,ats,warp,filter,mix,reverb,mask"
+    )
     separator: str | None = _about(
         "detect in separated audio: a separator's folder, or baseline for DCASE's own sources"
     )
@@ -92,19 +96,22 @@ class Config(BaseModel):
     run_dir: str | None = _about("where to save; auto is a new folder under runs/")
 
     batch: Quotas | None = _about("strong, weak and unlabelled clips in a step, as 4,12,48")
-    learning_rate: Positive | None = _about("Adam's, at its highest")
+    learning_rate: Positive | None = _about("the optimiser's, at its highest")
+    optimiser: Literal["adam", "muon"] | None = _about("the papers use adam, and best muon")
     front_end: str | None = _about("huang, huang_16k, liu, mel_20ms or mel_40ms")
     clip_seconds: float | None = _about("the length of a training clip", ge=1, le=MAX_CLIP_SECONDS)
-    encoder: str | None = _about("of the network that detects: ps, crnn, or your own")
+    encoder: str | None = _about("of the network that detects: ps, crnn, pyramid, or your own")
     channels: Widths | None = _about("of each of the encoder's blocks, as 160,160,160")
     teacher_channels: Widths | None = _about("guided: of the teacher's five blocks")
-    dropout: float | None = _about("guided: in the teacher; mean_teacher: in both", ge=0, le=0.95)
+    dropout: float | None = _about("guided has it in the teacher alone", ge=0, le=0.95)
     norm_momentum: float | None = _about("of batch norm, in a long run", gt=0, le=1)
     consistency: Weight | None = _about("mean_teacher: the weight of agreeing with the teacher")
     exponent_penalty: Weight | None = _about("mean_teacher: L2 weight on the power exponents")
     keep: Literal["student", "teacher"] | None = _about("mean_teacher: which network detects")
     checkpoint: Literal["best", "last"] | None = _about("best on the tuning clips, or last")
-    decoding: Literal["paper", "tuned"] | None = _about("the paper's rule, or tuned per class")
+    decoding: Literal["paper", "tuned", "nudged"] | None = _about(
+        "the recipe's rule, tuned per class, or moved only for clear gains"
+    )
 
 
 def choices(name: str, model: type[BaseModel] = Config) -> tuple[str, ...]:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["estimate", "duration"]
 
-# %% ../../nbs/training/cost.ipynb #f496ccbf
+# %% ../../nbs/training/cost.ipynb #9550bdbc
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..data.batches import Batch
+from ..data.perturb import Batch
 from .loop import Loop
 from .objective import Objective
 from .plan import Plan, make_objective

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["SWEEP", "hold", "Experiment"]
 
-# %% ../../nbs/training/experiment.ipynb #4e9b691a
+# %% ../../nbs/training/experiment.ipynb #abcf9ca2
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -25,7 +25,7 @@ from ..data.checks import count
 from ..data.manifest import find_dataset
 from .config import parse_settings
 from .cost import duration, estimate
-from .folders import CONFIG, _obstacle, is_finished
+from .folders import CONFIG, find_obstacle, is_finished
 from .launch import Job, Local, Slurm
 from .plan import Plan, auto_size, make_plan
 from .recipes import check_recipe
@@ -58,7 +58,7 @@ def hold(folder: Path) -> Iterator[None]:
         yield
 
 
-# %% ../../nbs/training/experiment.ipynb #78eca3d7
+# %% ../../nbs/training/experiment.ipynb #d9f03ccb
 @contextmanager
 def _naming(variant: str) -> Iterator[None]:
     try:
@@ -106,7 +106,7 @@ class Experiment:
             self.plans[name], data = plan, plan.data()
             for seed in self.seeds:
                 folder = self.folder / folder_name(name, seed)
-                if reason := _obstacle(folder, plan.settings | {"seed": seed}, data):
+                if reason := find_obstacle(folder, plan.settings | {"seed": seed}, data):
                     raise UserError(
                         f"{folder}: {reason}. Nothing was changed. Choose another sweep_dir."
                     )

@@ -11,6 +11,7 @@ __all__ = [
     "find_runs",
     "is_finished",
     "new_folder",
+    "find_obstacle",
     "claim",
 ]
 
@@ -59,11 +60,11 @@ def new_folder(name: str) -> Path:
     return folder
 
 
-# %% ../../nbs/training/folders.ipynb #a37aa822
+# %% ../../nbs/training/folders.ipynb #47dd5c0e
 _PLACES = ("device", "dataset", "separator")
 
 
-def _obstacle(folder: Path, settings: dict[str, Any], data: dict[str, Any]) -> str | None:
+def find_obstacle(folder: Path, settings: dict[str, Any], data: dict[str, Any]) -> str | None:
     """Why this run cannot use `folder`, if there is a reason."""
     if folder.is_file():
         return "is a file"
@@ -113,14 +114,14 @@ def _resumable(settings: dict[str, Any], data: dict[str, Any]) -> Iterator[Path]
             continue
 
 
-# %% ../../nbs/training/folders.ipynb #5e888f45
+# %% ../../nbs/training/folders.ipynb #d060e957
 def _choose(run_dir: str | None, settings: dict, data: dict) -> tuple[Path, FileLock]:
     if run_dir is None:
         for folder in _resumable(settings, data):
             if lock := _lock(folder):
                 return folder, lock
     folder = new_folder(settings["recipe"]) if run_dir is None else locate(run_dir)
-    if obstacle := _obstacle(folder, settings, data):
+    if obstacle := find_obstacle(folder, settings, data):
         raise UserError(f"{folder}: {obstacle}. Nothing was changed. Choose another run_dir.")
     if not (lock := _lock(folder)):
         raise UserError(f"{folder}: another process is training there.")

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["OPTIONS", "fuse"]
 
-# %% ../../nbs/training/fuse.ipynb #c0b05808
+# %% ../../nbs/training/fuse.ipynb #76215565
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
@@ -20,26 +20,26 @@ from ..core.progress import say
 from ..core.scores import Predictions
 from ..scoring.decode import Decoder, write_decoder
 from ..scoring.fusion import Fusion, align_all, weighted_sum
-from ..scoring.tuning import tune
+from ..scoring.tuning import TUNERS
 from ..scoring.weights import labelled_counts, search_weights
 from .folders import claim, is_finished
 from .members import Members, Runs, check_members, joint_data, open_members
 from .run import Run, write_results
 from .splits import ScoredSplit
 
-# %% ../../nbs/training/fuse.ipynb #bcaf97f7
+# %% ../../nbs/training/fuse.ipynb #9f8e4d42
 OPTIONS = {
     "method": ("sum", "median"),
     "weights": ("uniform", "tuned", "per_class"),
-    "decoding": ("tuned", "paper"),
+    "decoding": ("tuned", "paper", "nudged"),
     "tune_on": ("tuning", "validation"),
 }
 
 
 def _choice(name: str, value: object, members: Members) -> str:
-    usual, other = OPTIONS[name][:2]
     if value is None or (value := str(value).strip().lower()) == "auto":
-        return other if {run.settings.get(name) for run in members.values()} == {other} else usual
+        theirs = {run.settings.get(name) for run in members.values()}
+        return next((choice for choice in OPTIONS[name] if theirs == {choice}), OPTIONS[name][0])
     if value not in OPTIONS[name]:
         raise unknown(name, value, OPTIONS[name])
     return value
@@ -62,13 +62,17 @@ def _weights(value: Any, members: int) -> str | list[float]:
     return (numbers / numbers.sum()).tolist()
 
 
-# %% ../../nbs/training/fuse.ipynb #f6c87cf5
-def _paper_decoder(decoders: Sequence[Decoder], method: str) -> Decoder:
-    decoder = decoders[0]
-    settings = np.sort([[own.windows, own.gates] for own in decoders], 0)[(len(decoders) - 1) // 2]
-    for label, (window, gate) in enumerate((settings * (method == "sum")).T.tolist()):
-        decoder = decoder.changed([label], 0.5, window, gate)
-    return decoder
+# %% ../../nbs/training/fuse.ipynb #b93cfeb7
+def _first_decoder(decoders: Sequence[Decoder], method: str, decoding: str) -> Decoder:
+    """The members' median settings, whatever their order. The papers' threshold is 0.5."""
+    settings = np.sort([[own.thresholds, own.windows, own.gates] for own in decoders], 0)
+    middle = settings[(len(decoders) - 1) // 2]
+    middle[0], middle[1:] = (
+        middle[0] if decoding == "nudged" else 0.5,
+        middle[1:] * (method == "sum"),
+    )
+    thresholds, windows, gates = map(tuple, middle.tolist())
+    return Decoder(thresholds, windows, gates, min(own.passes for own in decoders))
 
 
 def _aligned(members: Members, split: str, method: str) -> list[Predictions]:
@@ -81,11 +85,11 @@ def _fit(
 ) -> tuple[NDArray, Decoder]:
     """(members, classes) weights, and the decoder."""
     labels = next(iter(members.values())).split(settings["tune_on"]).labels
-    paper = _paper_decoder([run.decoder for run in members.values()], settings["method"])
+    decoders, decoding = [run.decoder for run in members.values()], settings["decoding"]
+    first = _first_decoder(decoders, settings["method"], decoding)
 
     def decoder_for(weights: NDArray) -> Decoder:
-        tuned = settings["decoding"] == "tuned"
-        return tune(labels, weighted_sum(aligned, weights), paper) if tuned else paper
+        return TUNERS[decoding](labels, weighted_sum(aligned, weights), first)
 
     how = settings["weights"]
     shares = how if isinstance(how, list) else [1 / len(members)] * len(members)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["AUXILIARY_WEIGHT", "TEACHER_NOISE", "decayed_rate", "trust_in_student", "Guided"]
 
-# %% ../../nbs/training/guided.ipynb #7028f8ce
+# %% ../../nbs/training/guided.ipynb #3c48e07c
 import math
 from collections.abc import Sequence
 
@@ -15,7 +15,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..core.grid import TimeGrid
-from ..data.batches import Batch, Batches
+from ..data.batches import Batches
+from ..data.perturb import Batch
 from ..models.networks import MultiBranchSpec, Network
 from ..scoring.decode import Decoder
 from ..scoring.windows import huang_decoder
@@ -38,7 +39,7 @@ def trust_in_student(stage: Stage) -> float:
     return 1 - 0.997 ** max(0, _epoch(stage) - 5)
 
 
-# %% ../../nbs/training/guided.ipynb #e25e85a9
+# %% ../../nbs/training/guided.ipynb #3ee1cb00
 AUXILIARY_WEIGHT = 0.5
 TEACHER_NOISE = 0.15 * 20 / math.log(10)  # the authors' 0.15 on natural logs, in decibels
 
@@ -68,6 +69,7 @@ class Guided(Objective):
         return max(1, laps.get("none", max(laps.values())))
 
     def forward(self, batch: Batch, stage: Stage) -> dict[str, Tensor]:
+        batch = self.perturb(batch)
         student, labelled = self.student(batch.features, batch.mask), len(batch.tags)
         losses, tags = {}, batch.tags
         if self.teacher is not None:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["SYNC_STEPS", "SAVE_SECONDS", "EVALUATIONS", "EVALUATION_STEPS", "BatchSource", "Loop"]
 
-# %% ../../nbs/training/loop.ipynb #4cd3cc65
+# %% ../../nbs/training/loop.ipynb #ee88b2ca
 import math
 import time
 from collections.abc import Callable
@@ -23,6 +23,7 @@ from torch import Tensor, nn
 from ..core.errors import UserError
 from ..core.progress import is_leader, progress, say
 from ..models.layers import fast_dtype
+from .muon import OPTIMISERS
 from .objective import Stage, Trainable
 from .process import deferred_interrupt, reuse_memory
 from .ranks import largest, on_leader, world_size
@@ -48,11 +49,11 @@ def _evaluation_is_due(counters: Counters, epoch_steps: int) -> bool:
     )
 
 
-# %% ../../nbs/training/loop.ipynb #a6b41afe
+# %% ../../nbs/training/loop.ipynb #102d3205
 def _accelerator(device: torch.device) -> Accelerator:
     AcceleratorState._reset_state(True)  # or a notebook's second run would keep its first's device
     precision = {torch.bfloat16: "bf16", torch.float16: "fp16"}.get(fast_dtype(device), "no")
-    ranks = DistributedDataParallelKwargs(find_unused_parameters=True)
+    ranks = DistributedDataParallelKwargs(static_graph=True)
     return Accelerator(cpu=device.type == "cpu", mixed_precision=precision, kwargs_handlers=[ranks])
 
 
@@ -63,7 +64,7 @@ def _diverged(step: int) -> UserError:
     )
 
 
-# %% ../../nbs/training/loop.ipynb #05a2495b
+# %% ../../nbs/training/loop.ipynb #dc6d376c
 class BatchSource(Protocol):
     """`batches[step]` is that step's batch, on the `device`."""
 
@@ -93,7 +94,7 @@ class Loop:
         self._accelerator = _accelerator(self.batches.device)
         self._model = self._accelerator.prepare(self.objective)
         weights = [weight for weight in self.objective.parameters() if weight.requires_grad]
-        self._optimiser = self._accelerator.prepare(torch.optim.Adam(weights, fused=True))
+        self._optimiser = self._accelerator.prepare(OPTIMISERS[self.objective.optimiser](weights))
         norms = nn.BatchNorm1d | nn.BatchNorm2d | nn.SyncBatchNorm
         self._norms = [module for module in self.objective.modules() if isinstance(module, norms)]
         self._sums: dict[str, Tensor] = {}

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["ramp", "add_noise", "MeanTeacher"]
 
-# %% ../../nbs/training/mean_teacher.ipynb #065750da
+# %% ../../nbs/training/mean_teacher.ipynb #71525d27
 import math
 from collections.abc import Sequence
 from copy import deepcopy
@@ -16,8 +16,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..core.grid import TimeGrid
-from ..data.batches import Batch, Batches
+from ..data.batches import Batches
 from ..data.features import to_decibels
+from ..data.perturb import Batch
 from ..models.networks import FramePoolingSpec, Network
 from ..scoring.decode import Decoder
 from ..scoring.windows import liu_decoder
@@ -38,7 +39,7 @@ def add_noise(features: Tensor, below: float = 30.0) -> Tensor:
     return to_decibels(linear.addcmul_(torch.randn_like(linear), level).abs_())
 
 
-# %% ../../nbs/training/mean_teacher.ipynb #89a0481d
+# %% ../../nbs/training/mean_teacher.ipynb #2241d0b1
 class MeanTeacher(Objective):
     """A student and its moving average. `keep` says which of them detects."""
 
@@ -66,6 +67,7 @@ class MeanTeacher(Objective):
         return max(1, min(size // batches.quotas[kind] for kind, size in batches.sizes.items()))
 
     def forward(self, batch: Batch, stage: Stage) -> dict[str, Tensor]:
+        batch = self.perturb(batch)
         with torch.no_grad():
             teacher = self.teacher(add_noise(batch.features), batch.mask)
         student = self.student(batch.features, batch.mask)

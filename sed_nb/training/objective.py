@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["Stage", "Trainable", "Objective", "frame_mean", "frame_loss"]
 
-# %% ../../nbs/training/objective.ipynb #ffbed2f2
+# %% ../../nbs/training/objective.ipynb #84e404ca
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..core.grid import TimeGrid
+from ..data.perturb import Perturb
 from ..models.networks import Network, NetworkSpec
 from ..scoring.decode import Decoder
 
@@ -31,12 +32,13 @@ class Stage(NamedTuple):
         return max(1.0, min(paper, self.steps / 20))
 
 
-# %% ../../nbs/training/objective.ipynb #ce775658
+# %% ../../nbs/training/objective.ipynb #433c91cd
 class Trainable(nn.Module):
     """A method of training any `network`."""
 
     criterion: str  # the tuning score that picks a checkpoint
     shown_as = "F1"  # what the progress bar calls it
+    optimiser = "adam"  # a name in `OPTIMISERS`
     max_norm: float | None = None  # of the gradient, which is scaled down to it
 
     @property
@@ -64,6 +66,7 @@ class Objective(Trainable):
     """A method of training a detector, on `Batches`. `spec` describes its `network`."""
 
     spec: NetworkSpec
+    perturb = Perturb()  # what the method applies to a batch before its student hears it
 
     @property
     def network(self) -> Network:

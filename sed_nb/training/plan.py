@@ -14,7 +14,7 @@ __all__ = [
     "make_objective",
 ]
 
-# %% ../../nbs/training/plan.ipynb #284165ea
+# %% ../../nbs/training/plan.ipynb #f0d92a16
 import math
 import time
 from collections.abc import Iterable
@@ -32,6 +32,7 @@ from ..data.clips import Clip, cut_clips, tag_matrix
 from ..data.features import FRONT_ENDS, ClipFormat
 from ..data.holdout import Partition, partition
 from ..data.manifest import find_dataset
+from ..data.perturb import Perturb
 from ..data.separated import BASELINE, BaselineSources, Foreground
 from ..data.splits import Dataset
 from ..inference.separator import Separator
@@ -43,6 +44,7 @@ from ..models.pooling import POOLINGS
 from .config import Config
 from .guided import Guided
 from .mean_teacher import MeanTeacher
+from .noisy_student import NoisyStudent
 from .objective import Objective
 from .recipes import resolve
 
@@ -106,7 +108,7 @@ def _with_separator(data: dict[str, Any], foreground: Foreground) -> dict[str, A
     return data | {"separator": foreground.digest}
 
 
-# %% ../../nbs/training/plan.ipynb #a8ce81cd
+# %% ../../nbs/training/plan.ipynb #4c5a5bb1
 PAPER_CLIP_SECONDS = 10.0
 LEAST_STEPS = 2500
 
@@ -164,7 +166,7 @@ def source_name(given: str | None, dataset: Dataset) -> str:
 
 
 def _encoder(settings: dict[str, Any]) -> EncoderSpec:
-    dropout = settings["dropout"] if settings["recipe"] == "mean_teacher" else 0.0
+    dropout = 0.0 if settings["recipe"] == "guided" else settings["dropout"]
     bands, gate = FRONT_ENDS[settings["front_end"]].bands, settings.get("activation", "cg")
     return EncoderSpec(settings["encoder"], bands, tuple(settings["channels"]), dropout, gate)
 
@@ -199,7 +201,7 @@ def make_plan(config: Config) -> Plan:
     return Plan(settings, dataset, parts, quotas, clip, device, checked, least_steps, foreground)
 
 
-# %% ../../nbs/training/plan.ipynb #f6fc1bb0
+# %% ../../nbs/training/plan.ipynb #d7f233c6
 def _guided(plan: Plan, clips: dict[Kind, list[Clip]]) -> Guided:
     settings, student = plan.settings, _encoder(plan.settings)
     labelled = [clip for own in clips.values() for clip in own if clip.tags]
@@ -211,13 +213,22 @@ def _guided(plan: Plan, clips: dict[Kind, list[Clip]]) -> Guided:
     )
 
 
-def make_objective(plan: Plan, clips: dict[Kind, list[Clip]]) -> Objective:
-    """The plan's method, with networks freshly drawn from its seed."""
+def _method(plan: Plan, clips: dict[Kind, list[Clip]]) -> Objective:
     settings = plan.settings
-    torch.manual_seed(settings["seed"])
     if settings["recipe"] == "guided":
         return _guided(plan, clips)
     spec = FramePoolingSpec(_encoder(settings), len(plan.parts.classes), settings["pooling"])
+    if settings["recipe"] == "best":
+        return NoisyStudent(replace(spec, normalise="level"))
     return MeanTeacher(
         spec, settings["consistency"], settings["exponent_penalty"], settings["keep"]
     )
+
+
+def make_objective(plan: Plan, clips: dict[Kind, list[Clip]]) -> Objective:
+    """The plan's method, with networks freshly drawn from its seed."""
+    torch.manual_seed(plan.settings["seed"])
+    objective = _method(plan, clips)
+    objective.perturb = Perturb(plan.settings["augment"], plan.clip.front_end.grid().hop)
+    objective.optimiser = plan.settings.get("optimiser", objective.optimiser)
+    return objective

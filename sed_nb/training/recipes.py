@@ -11,7 +11,7 @@ from typing import Any
 from ..core.errors import UserError
 from .config import LENGTHS, Config, parse_settings
 
-# %% ../../nbs/training/recipes.ipynb #b68cd7ab
+# %% ../../nbs/training/recipes.ipynb #fc12383c
 _GUIDED = {
     "aux": "none",
     "sedb": False,
@@ -67,19 +67,44 @@ _SMALL_MEAN_TEACHER = {
     "exponent_penalty": 0.01,
     "keep": "teacher",
 }
+_BEST = {
+    "pooling": "linear",
+    "augment": "warp,filter,mix,reverb,mask",
+    "steps": 30_000,
+    "batch": (24, 24, 48),
+    "learning_rate": 0.002,
+    "optimiser": "muon",
+    "front_end": "mel_20ms",
+    "encoder": "pyramid",
+    "channels": (48, 96, 192, 256),
+    "dropout": 0.1,
+    "norm_momentum": 0.1,
+    "checkpoint": "last",
+    "decoding": "nudged",
+}
+_SMALL_BEST = {
+    "steps": 4000,
+    "batch": (8, 8, 8),
+    "learning_rate": 0.004,
+    "channels": (16, 32, 64, 128),
+    "decoding": "nudged",
+}
 
 RECIPES: dict[str, dict[str, dict[str, Any]]] = {
     name: {"paper": paper, "small": paper | _SMALL | small}
     for name, paper, small in [
         ("guided", _GUIDED, _SMALL_GUIDED),
         ("mean_teacher", _MEAN_TEACHER, _SMALL_MEAN_TEACHER),
+        ("best", _BEST, _SMALL_BEST),
     ]
 }
 
+# %% ../../nbs/training/recipes.ipynb #2d5e5fde
+_FOR_ALL = (*LENGTHS, "optimiser")
 
-# %% ../../nbs/training/recipes.ipynb #c7e703dc
+
 def _lacks_exponent(config: Config) -> bool:
-    return not (config.pooling or "power").startswith("power")
+    return config.recipe == "mean_teacher" and not (config.pooling or "power").startswith("power")
 
 
 def check_recipe(config: Config) -> None:
@@ -87,14 +112,14 @@ def check_recipe(config: Config) -> None:
     own = RECIPES[config.recipe]["paper"]
     for other, sizes in RECIPES.items():
         for name in sizes["paper"]:
-            if name not in own and getattr(config, name) is not None:
+            if name not in (*own, *_FOR_ALL) and getattr(config, name) is not None:
                 raise UserError(
                     f"recipe={config.recipe} would ignore {name}, which belongs to recipe={other}. "
                     f"Its own settings are: {', '.join(own)}."
                 )
     if config.exponent_penalty and _lacks_exponent(config):
         raise UserError(f"pooling={config.pooling} has no exponent for exponent_penalty to act on.")
-    if config.activation and config.encoder in ("ps", "pt"):
+    if config.activation and config.encoder in ("ps", "pt", "pyramid"):
         raise UserError(f"encoder={config.encoder} would ignore activation, as it has no gates.")
 
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["OnHistory", "train"]
 
-# %% ../../nbs/training/train.ipynb #a181a5bd
+# %% ../../nbs/training/train.ipynb #8b7c63a1
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -23,7 +23,7 @@ from ..data.holdout import Subset
 from ..data.storage import describe_cache
 from ..inference.detector import Detector
 from ..inference.store import save_detector
-from ..scoring.tuning import tune
+from ..scoring.tuning import TUNERS
 from .config import parse_settings
 from .folders import CHECKPOINT, METRICS, is_finished
 from .loop import Loop
@@ -60,7 +60,7 @@ def _length(plan: Plan, epoch_steps: int, monitor: Monitor, spent: float) -> Cou
     return Counters(total_seconds=max(left, budget / 10))
 
 
-# %% ../../nbs/training/train.ipynb #c759ea44
+# %% ../../nbs/training/train.ipynb #6a7a7eae
 OnHistory = Callable[[pd.DataFrame], None]
 
 
@@ -109,9 +109,8 @@ def _finish(plan: Plan, folder: Path, detector: Detector, counters: Counters) ->
     tune_on, about = plan.settings["tune_on"], plan.parts.validation.describe()
     roles = dict.fromkeys([tune_on, "validation"])
     splits = {role: _score(detector, getattr(plan.parts, role), folder / role) for role in roles}
-    if plan.settings["decoding"] == "tuned":
-        tuned = tune(splits[tune_on].labels, splits[tune_on].predictions, detector.decoder)
-        detector = replace(detector, decoder=tuned)
+    tune, tuning = TUNERS[plan.settings["decoding"]], splits[tune_on]
+    detector = replace(detector, decoder=tune(tuning.labels, tuning.predictions, detector.decoder))
     save_detector(detector, folder)
     write_bytes(folder / "history.csv", pd.DataFrame(counters.history).to_csv(index=False).encode())
     facts = {
