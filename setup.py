@@ -27,7 +27,9 @@ setup(
     description=settings["description"],
     packages=find_packages(include=["sed_nb*"]),
     install_requires=settings["requirements"].split(),
-    extras_require={name: settings[f"{name}_requirements"].split() for name in ("download", "dev")},
+    extras_require={
+        name: settings[f"{name}_requirements"].split() for name in ("download", "embeddings", "dev")
+    },
     entry_points={"console_scripts": settings["console_scripts"].split()},
     cmdclass={"build_py": BuildWithStarter},
 )
