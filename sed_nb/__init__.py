@@ -5,17 +5,19 @@
 # %% auto #0
 __all__ = ["train", "fuse", "sweep", "load", "open_run"]
 
-# %% ../nbs/core/package.ipynb #58736a46
-from collections.abc import Sequence
+# %% ../nbs/core/package.ipynb #78af107c
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sed_nb.inference.base import BaseDetector
     from sed_nb.training.run import Run
+    from sed_nb.training.sweep import Sweep
+    from sed_nb.training.variants import Given
 
 
-# %% ../nbs/core/package.ipynb #155ca190
+# %% ../nbs/core/package.ipynb #b85f2d7f
 def train(**settings: Any) -> "Run":
     """Train a detector with the notebook's parameters, and return its run."""
     from sed_nb.training.train import train
@@ -24,7 +26,7 @@ def train(**settings: Any) -> "Run":
 
 
 def fuse(
-    runs: "str | Sequence[str | Path | Run]", run_dir: str | Path | None = None, **options: Any
+    runs: "str | Iterable[str | Path | Run]", run_dir: str | Path | None = None, **options: Any
 ) -> "Run":
     """Fuse finished runs into an ensemble, and return its run."""
     from sed_nb.training.fuse import fuse
@@ -32,17 +34,20 @@ def fuse(
     return fuse(runs, run_dir, **options)
 
 
-def sweep(*grid: Any, **options: Any) -> Any:
+def sweep(vary: "Given" = None, variants: "Given" = None, **options: Any) -> "Sweep":
     """Train variants by seeds and tabulate them. `sed_nb.training.sweep.sweep` has the options."""
     from sed_nb.training.sweep import sweep
 
-    return sweep(*grid, **options)
+    return sweep(vary, variants, **options)
 
 
 def load(run_dir: str | Path, device: str = "auto") -> "BaseDetector":
     """The detector that a run trained or fused."""
+    from sed_nb.core.files import locate
     from sed_nb.inference.store import load_detector
+    from sed_nb.training.folders import refuse_separator
 
+    refuse_separator(locate(str(run_dir)))
     return load_detector(run_dir, device)
 
 

@@ -29,6 +29,7 @@ from sed_nb.viz.compare_view import CompareView
 from sed_nb.viz.decoding_view import DecodingView
 from sed_nb.viz.error_views import ClassView, ErrorView
 from sed_nb.viz.method_views import AugmentationView, DataView
+from sed_nb.viz.review import Review
 from sed_nb.viz.simulate import random_labels, simulate
 
 NOTEBOOK = Path(__file__).parents[1] / "nbs/ensemble.ipynb"
@@ -205,11 +206,13 @@ def test_mistakes_are_named_and_no_run_is_overwritten(seeds):
         (seeds, {"weights": "nan,1"}, "Give 2 numbers"),
         (seeds, {"run_dir": seeds[0].folder}, "in a member's folder"),
         (seeds, {"run_dir": "both", "method": "median"}, "method is sum, not median"),
-        ([seeds[0], retuned.rename(seeds[1].name)], {"run_dir": "both"}, "Nothing was changed"),
+        ([seeds[0], retuned.rename(seeds[1].name)], {"run_dir": "both"}, "of other runs"),
+        ([seeds[0], "both/members/2"], {}, "an ensemble's copy"),
     ]:
         with pytest.raises(UserError, match=message):
             sed_nb.fuse(runs, **options)
     assert sed_nb.fuse(seeds, "both") == run
+    assert sed_nb.fuse(seeds[0].folder.parent.glob("*seed *"), "both") == run
     assert (run.folder / "metrics.json").stat().st_mtime_ns == written
 
 
@@ -271,6 +274,29 @@ def test_it_opens_in_the_report_and_in_every_view(nested, tiny_run, demo):
     stricter = nested.decoder.changed([0], threshold=0.99)
     retuned = nested.with_decoder(stricter, "tuning")
     assert retuned.detector.decoder == stricter and retuned.fusion == nested.fusion
+
+
+def test_the_best_recipe_fuses_with_its_own_decoding_and_opens(demo, seeds):
+    settings = {"recipe": "best", "steps": 2, "batch": "2,2,2", "channels": "4,8,8,16"}
+    members = [sed_nb.train(**settings, dataset=demo, seed=seed) for seed in (0, 1)]
+    run = sed_nb.fuse(members)
+    assert run.settings["decoding"] == "nudged"
+    assert sed_nb.fuse([members[0], seeds[0]]).settings["decoding"] == "tuned"
+    for own in (members[0], run):
+        assert report.learning_curves(own).axes and "nudged" in report.summary(own).data
+        assert not ClipView(own).error.value and not DecodingView(own).error.value
+
+
+def test_a_score_just_under_its_gate_is_not_printed_as_equal(seeds):
+    review = Review.of(seeds[0])
+    clips = np.full_like(review.predictions.clip_scores, 0.349)
+    review = replace(
+        review,
+        predictions=replace(review.predictions, clip_scores=clips),
+        decoder=review.decoder.changed(range(len(review.classes)), gate=0.35),
+    )
+    texts = {text.get_text() for ax in report.example_clip(review).axes for text in ax.texts}
+    assert "0.34 < 0.35" in texts
 
 
 def test_the_notebook_leaves_a_run_and_a_report(tiny_run, unlike):

@@ -5,6 +5,7 @@ import shutil
 import signal
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -29,7 +30,8 @@ from sed_nb.training.folders import find_runs
 from sed_nb.training.fuse import fuse
 from sed_nb.training.separation import SPECS, train_separator
 from sed_nb.training.separator_config import SeparatorConfig
-from sed_nb.viz import separation
+from sed_nb.viz import report, separation
+from sed_nb.viz.compare_view import CompareView
 
 NOTEBOOK = Path(__file__).parents[1] / "nbs/separate.ipynb"
 SYNTHETIC = "audio/train/synthetic20/soundscapes"
@@ -253,6 +255,34 @@ def test_a_recording_of_ones_own_is_shown_with_any_reference(trained, few):
     assert "Reference foreground" in mixed.sounds
     with pytest.raises(UserError, match="no sound after 30"):
         separation.recording(trained, few / SYNTHETIC / "strong_00000.wav", start=30)
+
+
+def test_a_separator_is_not_taken_for_a_detector(trained, plain, listening, few, capsys):
+    for folder in (trained.folder, listening.folder / "separator"):
+        for use in (sed_nb.open_run, sed_nb.load, lambda own: fuse([plain, own]), CompareView):
+            with pytest.raises(UserError, match="holds a separator"):
+                use(folder)
+    assert main(["detect", str(trained.folder), str(few / "audio/validation")]) == 2
+    assert "holds a separator" in capsys.readouterr().err
+
+
+def test_mistakes_are_named(trained, capsys):
+    assert main(["separate", "--step", "5"]) == 2
+    assert "Did you mean '--steps'" in capsys.readouterr().err
+    with pytest.raises(UserError, match="no stems to score"):
+        trained.separator.score([])
+
+
+def test_its_curves_are_drawn_as_it_trains(few, monkeypatch):
+    drawn = []
+    monkeypatch.setattr(report, "in_live_notebook", lambda: True)
+    monkeypatch.setattr(report, "display", lambda *_, **__: SimpleNamespace(update=drawn.append))
+    settings = {"dataset": few, "steps": 2, "clip_seconds": 2}
+    first = train_separator(settings, report.live_curves(separation.scores_figure)).history.iloc[0]
+    losses, score = drawn[0].axes
+    assert losses.lines[0].get_ydata()[0] == pytest.approx(first["loss/foreground"])
+    assert first["loss/foreground"] < 0 and losses.get_yscale() == "linear"
+    assert score.lines[0].get_ydata()[0] == pytest.approx(first["tuning/si_snr_improvement"])
 
 
 def test_the_notebook_trains_on_the_demo_set_and_plays_the_result(few, tmp_path):

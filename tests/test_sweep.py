@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from test_notebooks import NOTEBOOK
 
 import sed_nb
@@ -59,7 +60,7 @@ def test_the_table_is_of_the_runs_and_none_is_trained_twice(grid):
         expected = [np.mean(scores), np.std(scores, ddof=1), max(scores)]
         assert np.allclose(result.frame.loc[f"aux={aux}"][2:5].tolist(), expected)
     assert result.frame["deviation"].max() > 0
-    text = (result.folder / "tables/segment_f1.tex").read_text()
+    text = (result.tables_dir / "segment_f1.tex").read_text()
     assert (
         text == result.to_latex()
         and "few; validation" in text
@@ -67,6 +68,34 @@ def test_the_table_is_of_the_runs_and_none_is_trained_twice(grid):
     )
     with pytest.raises(UserError, match="holds no run"):
         sed_nb.open_run(result.folder)
+
+
+def test_sweeps_that_share_a_folder_keep_their_own_tables(grid):
+    changes = [{}, {"vary": {"aux": ["gap"]}}, {"seeds": 1}, {"against": "aux=gap"}]
+    results = [sed_nb.sweep(**grid | own) for own in changes]
+    assert len({result.to_markdown() for result in results}) == len(changes)
+    for result in results:
+        assert (result.tables_dir / "segment_f1.md").read_text("utf-8") == result.to_markdown()
+        assert len(pd.read_csv(result.tables_dir / "runs.csv")) == len(result.runs)
+    assert sed_nb.sweep(**grid).tables_dir == results[0].tables_dir
+
+
+def test_options_may_come_as_papermill_gives_them(grid, monkeypatch):
+    given = grid | {"estimate": "true", "seeds": 1}
+    assert sweep(**given | {"slurm": "false", "sweep_dir": 2024}).folder.name == "2024"
+    monkeypatch.setattr(launch.shutil, "which", lambda _: None)
+    for slurm, message in [("true", "no sbatch"), ("comment='open", "Cannot read slurm")]:
+        with pytest.raises(UserError, match=message):
+            sweep(**given, slurm=slurm)
+
+
+def test_nothing_is_trained_for_a_metric_that_weak_labels_cannot_give(few):
+    rows = f"mine,train,weak,{few}/audio/train/weak,{few}/metadata/train/weak.tsv"
+    Path("mine.csv").write_text(f"dataset,split,kind,audio,labels\n{rows}\n")
+    for options in ({"metric": "psds1"}, {"preset": "liu"}):
+        with pytest.raises(UserError, match="labels are weak"):
+            sweep(**TINY | options, dataset="mine.csv", workers=0)
+    assert not Path("runs").exists()
 
 
 def test_an_estimate_counts_what_is_left_and_writes_nothing(grid, few):
@@ -113,6 +142,7 @@ def test_a_killed_run_is_reported_and_the_rest_go_on(few, monkeypatch, capsys):
         return process
 
     monkeypatch.setattr(launch.Job, "start", start_and_kill)
+    Path("argparse.py").write_text("raise SystemExit('A script of mine was imported.')")
     words = [
         "sweep",
         "--variant",
@@ -130,7 +160,8 @@ def test_a_killed_run_is_reported_and_the_rest_go_on(few, monkeypatch, capsys):
     table = capsys.readouterr().out
     assert "| 0 of 1 " in table and r"| a\|b " in table
     assert "doomed_0 failed: Killed by signal 9" in table and "logs/doomed_0.log" in table
-    assert pd.read_csv("here/tables/runs.csv")["status"].tolist() == ["failed", "finished"]
+    [runs] = Path("here/tables").glob("*/runs.csv")
+    assert pd.read_csv(runs)["status"].tolist() == ["failed", "finished"]
 
     assert main([*words, "--workers", "0"]) == 0
     assert (
@@ -204,6 +235,14 @@ def test_lius_tables(few, monkeypatch):
     total = result.tables["table4"].frame.loc[presets.TOTAL]
     assert total["S2"] == result.ensembles["S2"].metrics["event_f1"]
     assert total["Published S2"] == 0.4955 and "| 0.4955 " in result.to_markdown()
+
+    # A member that is trained again, to other weights, makes new ensembles.
+    shutil.rmtree(result.folder / "APS-GLU_0")
+    with monkeypatch.context() as patch:
+        patch.setattr(torch, "manual_seed", lambda seed, real=torch.manual_seed: real(seed + 1))
+        fused = sweep(**options).ensembles
+    assert fused["S1"] == result.ensembles["S1"] and len(fused) == 4
+    assert fused["S3"].folder != result.ensembles["S3"].folder
 
 
 def test_members_are_ranked_on_the_clips_that_tuned_them(grid, monkeypatch):

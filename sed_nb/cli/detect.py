@@ -5,18 +5,18 @@
 # %% auto #0
 __all__ = ["name_files", "detect"]
 
-# %% ../../nbs/cli/detect.ipynb #f7aa9566
+# %% ../../nbs/cli/detect.ipynb #8971d323
 import sys
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from .. import load
 from ..core.errors import UserError
 from ..core.progress import say
 from ..data.audio import find_audio
 from ..data.export import format_events, write_events
-from ..inference.store import load_detector
 
 
 # %% ../../nbs/cli/detect.ipynb #756cb3be
@@ -34,7 +34,7 @@ def name_files(paths: Sequence[Path]) -> dict[str, Path]:
     return {path.as_posix() if clash else name: path for path, name in names.items()}
 
 
-# %% ../../nbs/cli/detect.ipynb #722cadfb
+# %% ../../nbs/cli/detect.ipynb #e464452f
 _TRACKS = ("audacity", "raven")  # a file for each recording
 
 
@@ -65,7 +65,7 @@ def detect(args: Namespace) -> int:
         skipped.add(name)
         say(f"Skipped {error}")
 
-    events = load_detector(args.run_dir, args.device).detect_files(files, on_error=skip)
+    events = load(args.run_dir, args.device).detect_files(files, on_error=skip)
     if args.output:
         tracks = [name for name in files if name not in skipped and format in _TRACKS]
         write_events(events, args.output, format, tracks, args.overwrite)

@@ -21,7 +21,7 @@ from ..training.config import Config, choices
 from ..training.separator_config import SeparatorConfig
 
 
-# %% ../../nbs/cli/main.ipynb #4fa4e422
+# %% ../../nbs/cli/main.ipynb #696d3fc0
 def _command(
     group: Any, name: str, action: Callable[[Namespace], int], help: str
 ) -> ArgumentParser:
@@ -62,7 +62,7 @@ def _add_ensemble(group: Any) -> None:
     add("--run-dir", help="where to save; default: a new folder under runs/")
     add("--method", help="sum (Huang's; default), or median: after the median filters (Liu's)")
     add("--weights", help="uniform (default), tuned, per_class, or numbers, as 2,1,1")
-    add("--decoding", help="tuned or paper; default: as the members")
+    add("--decoding", help="tuned, nudged or paper; default: as the members")
     add("--tune-on", help="tuning or validation; default: as the members")
 
 
@@ -164,14 +164,15 @@ def make_parser() -> ArgumentParser:
     return parser
 
 
-# %% ../../nbs/cli/main.ipynb #d63049df
+# %% ../../nbs/cli/main.ipynb #c71aeaf6
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     parser = make_parser()
     args, strangers = parser.parse_known_args(argv)
     try:
-        if strangers and args.action is commands.train:
-            raise unknown("option", strangers[0], map(_option, Config.model_fields))
+        if strangers and args.action in (commands.train, commands.separate):
+            model = Config if args.action is commands.train else SeparatorConfig
+            raise unknown("option", strangers[0], map(_option, model.model_fields))
         if strangers:
             parser.error(f"unrecognized arguments: {' '.join(strangers)}")
         return args.action(args)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["OVERLAP", "Separated", "Separator"]
 
-# %% ../../nbs/inference/separator.ipynb #62fbb941
+# %% ../../nbs/inference/separator.ipynb #4b88d714
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,11 +24,11 @@ from ..core.progress import progress
 from ..data.audio import Waveform, resample, stream_audio
 from ..data.separated import Foreground, Reader
 from ..data.stems import Stems, find_stems
-from .base import Source, _recording
+from .base import Source, reader_of
 from ..models.layers import mixed_precision
 from ..models.separator import MaskingNetwork, si_snr
 
-# %% ../../nbs/inference/separator.ipynb #9411c2a9
+# %% ../../nbs/inference/separator.ipynb #270b6c36
 OVERLAP = 0.1  # of a piece
 
 
@@ -94,7 +94,7 @@ class Separator(Foreground):
 
     def separate(self, source: Source, sample_rate: float | None = None) -> Separated:
         """The background and foreground of a file or a waveform, at the separator's own rate."""
-        [read] = _recording(source, sample_rate).values()
+        read = reader_of(source, sample_rate)
         background, foreground = np.hstack(list(self._sources(read(self.sample_rate))))
         return Separated(background, foreground, self.sample_rate)
 
@@ -112,6 +112,8 @@ class Separator(Foreground):
         A clip whose foreground or background is silent has no such ratio, and is left out.
         """
         clips = find_stems(locate(stems)) if isinstance(stems, str | Path) else stems
+        if not clips:
+            raise UserError("There are no stems to score.")
         rows = [self._score(clip) for clip in progress(clips, "Scoring", unit="clip", leave=False)]
         index = pd.Index([str(clip.folder) for clip in clips], name="stems")
         table = pd.DataFrame(rows, index, ["mixture", "separated"]).dropna()

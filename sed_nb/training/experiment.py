@@ -33,7 +33,7 @@ from .run import Run
 from .tables import Table, figure
 from .variants import Variants, folder_name
 
-# %% ../../nbs/training/experiment.ipynb #3be2c563
+# %% ../../nbs/training/experiment.ipynb #c15be1a6
 SWEEP = "sweep.json"
 
 
@@ -52,7 +52,9 @@ def hold(folder: Path) -> Iterator[None]:
     try:
         lock = FileLock(folder / ".sweep.lock", blocking=False).acquire()
     except Timeout:
-        raise UserError(f"{folder}: another sweep is running there.") from None
+        raise UserError(
+            f"{folder}: another sweep is running there. Wait, or choose another sweep_dir."
+        ) from None
     with lock:
         write_json(folder / SWEEP, {"format": FORMAT})
         yield

@@ -8,6 +8,7 @@ __all__ = [
     "DATA",
     "METRICS",
     "CHECKPOINT",
+    "refuse_separator",
     "find_runs",
     "is_finished",
     "new_folder",
@@ -30,16 +31,29 @@ from ..core.documents import FORMAT, read_json
 from ..core.errors import UserError
 from ..core.files import locate, project_root, write_json
 
-# %% ../../nbs/training/folders.ipynb #d786aea6
+# %% ../../nbs/training/folders.ipynb #ea78505b
 CONFIG, DATA, METRICS = "config.json", "data.json", "metrics.json"
 CHECKPOINT = "checkpoint.safetensors"
+
+
+def _is_separator(folder: Path) -> bool:
+    return (folder / "separator.json").is_file()
+
+
+def refuse_separator(folder: Path) -> None:
+    """Stop if a `folder` that should hold a detector holds a separator."""
+    if _is_separator(folder):
+        raise UserError(
+            f"{folder}: holds a separator, which detects nothing. To train a detector on its "
+            "foreground, give this folder as `separator` to nbs/train.ipynb or `sed-nb train`."
+        )
 
 
 def find_runs() -> list[Path]:
     """The runs under the project's `runs/` that can be opened, newest first. No separator is one."""
     found = sorted((project_root() / "runs").rglob(METRICS), key=lambda path: -path.stat().st_mtime)
     runs = (path.parent for path in found if path.with_name(CONFIG).is_file())
-    return [folder for folder in runs if not (folder / "separator.json").exists()]
+    return [folder for folder in runs if not _is_separator(folder)]
 
 
 def is_finished(folder: Path) -> bool:
@@ -60,7 +74,7 @@ def new_folder(name: str) -> Path:
     return folder
 
 
-# %% ../../nbs/training/folders.ipynb #47dd5c0e
+# %% ../../nbs/training/folders.ipynb #a37aa822
 _PLACES = ("device", "dataset", "separator")
 
 
@@ -88,6 +102,8 @@ def _difference(folder: Path, settings: dict[str, Any], data: dict[str, Any]) ->
         return f"holds a run with other settings ({'; '.join(changes)})"
     record = read_json(folder / DATA) if (folder / DATA).is_file() else data
     if record["fingerprint"] != data["fingerprint"]:
+        if "runs" in saved:
+            return "holds an ensemble of other runs by the same names"
         return "holds a run on other recordings or labels"
     if record.get("separator") != data.get("separator"):
         used = saved.get("separator")

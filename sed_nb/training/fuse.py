@@ -62,15 +62,15 @@ def _weights(value: Any, members: int) -> str | list[float]:
     return (numbers / numbers.sum()).tolist()
 
 
-# %% ../../nbs/training/fuse.ipynb #b93cfeb7
+# %% ../../nbs/training/fuse.ipynb #f6c87cf5
 def _first_decoder(decoders: Sequence[Decoder], method: str, decoding: str) -> Decoder:
     """The members' median settings, whatever their order. The papers' threshold is 0.5."""
     settings = np.sort([[own.thresholds, own.windows, own.gates] for own in decoders], 0)
     middle = settings[(len(decoders) - 1) // 2]
-    middle[0], middle[1:] = (
-        middle[0] if decoding == "nudged" else 0.5,
-        middle[1:] * (method == "sum"),
-    )
+    if decoding != "nudged":
+        middle[0] = 0.5
+    if method == "median":
+        middle[1:] = 0
     thresholds, windows, gates = map(tuple, middle.tolist())
     return Decoder(thresholds, windows, gates, min(own.passes for own in decoders))
 

@@ -31,7 +31,7 @@ from .separation import train_separator
 from .train import train
 from .variants import typed
 
-# %% ../../nbs/training/launch.ipynb #3a883b48
+# %% ../../nbs/training/launch.ipynb #07b46e4b
 _MAIN = "from sed_nb.cli.main import main; raise SystemExit(main())"
 
 
@@ -69,7 +69,7 @@ class Job:
         self.note(shlex.join(["sed-nb", *words]))
         with self.log.open("ab") as log:
             return subprocess.Popen(
-                [sys.executable, "-c", _MAIN, *words],
+                [sys.executable, "-P", "-c", _MAIN, *words],  # -P: no imports from the project
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

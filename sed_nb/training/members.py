@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ["Runs", "Members", "open_members", "check_members", "joint_data"]
 
-# %% ../../nbs/training/members.ipynb #580a15b9
-from collections.abc import Mapping, Sequence
+# %% ../../nbs/training/members.ipynb #c6783e0c
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Any
 
@@ -15,8 +15,8 @@ import xxhash
 from ..core.errors import UserError
 from .run import Run, short_names
 
-# %% ../../nbs/training/members.ipynb #327ec152
-Runs = str | Sequence[str | PathLike | Run]
+# %% ../../nbs/training/members.ipynb #c7c6d14d
+Runs = str | Iterable[str | PathLike | Run]
 Members = Mapping[str, Run]
 
 
@@ -24,6 +24,8 @@ def open_members(runs: Runs) -> dict[str, Run]:
     """Runs by name, from runs or folders, which a string separates with commas."""
     if isinstance(runs, str):
         runs = [name.strip() for name in runs.split(",") if name.strip()]
+    elif isinstance(runs, Iterable) and not isinstance(runs, Sequence):
+        runs = sorted(runs, key=str)  # such as a glob, whose order may change
     if not isinstance(runs, Sequence) or len(runs) < 2:
         raise UserError("An ensemble needs two runs or more. Give their folders as runs: A,B,C.")
     opened = [run if isinstance(run, Run) else Run.open(str(run)) for run in runs]

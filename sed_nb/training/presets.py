@@ -128,7 +128,7 @@ def _beside(
     return Table(table.caption, table.frame.join(frame), cells, [*table.notes, _PUBLISHED])
 
 
-# %% ../../nbs/training/presets.ipynb #a3abcc01
+# %% ../../nbs/training/presets.ipynb #ec7a7d23
 def ranked(runs: Sequence[Run]) -> list[Run]:
     """The `runs`, best first on the clips that tuned them."""
 
@@ -143,7 +143,9 @@ def _fuse(
     experiment: Experiment, name: str, members: Sequence[Run], notes: list[str], **options: Any
 ) -> dict[str, Run]:
     """The ensemble under its name, or nothing and a note of why."""
-    digest = xxhash.xxh32_hexdigest(repr([run.name for run in members]).encode())[:6]
+    digest = xxhash.xxh32_hexdigest(ascii([(run.name, run.metrics) for run in members]).encode())[
+        :6
+    ]
     try:
         return {name: fuse(members, experiment.folder / f"{name}-{digest}", **options)}
     except UserError as error:
@@ -215,7 +217,7 @@ def _test_scores(
     return scores, count(len(test.recordings), "test recording")
 
 
-# %% ../../nbs/training/presets.ipynb #73b9217b
+# %% ../../nbs/training/presets.ipynb #cda3859d
 Score = Callable[[Run], float]
 
 
@@ -225,11 +227,8 @@ def _huang_systems(
     table = _over_seeds(experiment, caption, score)
     frame, cells = table.frame.copy(), table.cells.copy()
     for name, run in ensembles.items():
-        members, frame.loc[name, "best"], cells.loc[name] = (
-            len(run.settings["runs"]),
-            score(run),
-            "–",
-        )
+        members = len(run.settings["runs"])
+        frame.loc[name, "best"], cells.loc[name] = score(run), "–"
         cells.loc[name, ["Runs", "Best"]] = [f"{members} fused", figure(score(run))]
     systems = {name: own[split] for name, own in _HUANG_SYSTEMS.items()}
     published: dict[str, dict[str, Any]] = {

@@ -13,7 +13,7 @@ __all__ = [
     "train_separator",
 ]
 
-# %% ../../nbs/training/separation.ipynb #1cbb53df
+# %% ../../nbs/training/separation.ipynb #b0d92397
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -48,6 +48,7 @@ from .loop import Loop
 from .objective import Stage, Trainable
 from .plan import auto_size, source_name
 from .ranks import check_device, claim_together, in_turn, on_leader
+from .run import read_history
 from .separator_config import SeparatorConfig, resolve_separator
 from .state import Counters
 from .train import OnHistory
@@ -156,7 +157,7 @@ def _plan(config: SeparatorConfig) -> _Plan:
     return _Plan(settings, data, list(train.values()), list(held.values()), device)
 
 
-# %% ../../nbs/training/separation.ipynb #44b8c72e
+# %% ../../nbs/training/separation.ipynb #d5d58f3e
 SCORES = "scores.csv"
 
 
@@ -187,8 +188,7 @@ class SeparatorRun:
     @cached_property
     def history(self) -> pd.DataFrame:
         """A row for each evaluation during training."""
-        with reading(self.folder / "history.csv") as path:
-            return pd.read_csv(path)
+        return read_history(self.folder)
 
     @cached_property
     def scores(self) -> pd.DataFrame:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["METRICS", "OPTIONS", "Sweep", "sweep"]
 
-# %% ../../nbs/training/sweep.ipynb #6949d1f8
+# %% ../../nbs/training/sweep.ipynb #7f33c781
 import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -28,9 +28,9 @@ from .presets import PRESETS, SS
 from .ranks import world_size
 from .run import Run
 from .tables import Table, seed_table
-from .variants import Given, Variants, assignments, expand, parse_seeds
+from .variants import Given, Variants, assignments, expand, folder_name, parse_seeds
 
-# %% ../../nbs/training/sweep.ipynb #9ba909c9
+# %% ../../nbs/training/sweep.ipynb #e595626b
 METRICS = {
     "event_f1": "Macro event F1",
     "event_f1_micro": "Micro event F1",
@@ -43,7 +43,10 @@ METRICS = {
 
 @dataclass(frozen=True)
 class Sweep:
-    """A sweep's `tables` by name, a row of `runs` for each run, and a preset's `ensembles`."""
+    """A sweep's `tables` by name, a row of `runs` for each run, and a preset's `ensembles`.
+
+    The tables' files are in `tables_dir`. An estimate writes none.
+    """
 
     folder: Path
     runs: pd.DataFrame
@@ -51,6 +54,7 @@ class Sweep:
     ensembles: dict[str, Run] = field(default_factory=dict)
     failures: int = 0
     interrupted: bool = False
+    tables_dir: Path | None = None
 
     @property
     def frame(self) -> pd.DataFrame:
@@ -72,32 +76,55 @@ class Sweep:
         return self.to_markdown()
 
 
-def _write(result: Sweep) -> None:
+def _digest(about: object) -> str:
+    return xxhash.xxh32_hexdigest(ascii(about).encode())[:6]
+
+
+def _write(result: Sweep, title: str, about: object) -> Sweep:
+    folder = result.folder / "tables" / folder_name(title[:50], _digest(about))
     texts = {"runs.csv": result.runs.to_csv(index=False)}
     for name, table in result.tables.items():
         texts |= {f"{name}.md": table.to_markdown(), f"{name}.tex": table.to_latex()}
     for name, text in texts.items():
-        write_bytes(result.folder / "tables" / name, text.encode(errors="backslashreplace"))
-    say(f"The tables are in {result.folder / 'tables'}.")
+        write_bytes(folder / name, text.encode(errors="backslashreplace"))
+    say(f"The tables are in {folder}.")
+    return replace(result, tables_dir=folder)
 
 
-def _grid_table(experiment: Experiment, metric: str | None, against: str) -> dict[str, Table]:
+def _metric(experiment: Experiment, wanted: str | None) -> str:
+    strong = [p.parts.validation.labels.kind == "strong" for p in experiment.plans.values()]
+    if wanted not in (None, "tagging_f1") and not any(strong):
+        raise UserError(
+            f"The validation labels are weak, so no run would have {wanted}. Only tagging_f1 "
+            "can be tabulated, and no preset."
+        )
+    return wanted or ("event_f1" if all(strong) else "tagging_f1")
+
+
+def _grid_table(experiment: Experiment, metric: str, against: str) -> dict[str, Table]:
     runs = experiment.runs(list(METRICS))
-    strong = all(p.parts.validation.labels.kind == "strong" for p in experiment.plans.values())
-    metric = metric or ("event_f1" if strong else "tagging_f1")
     scores = {str(name): own.tolist() for name, own in runs.groupby("variant", sort=False)[metric]}
     caption = f"{METRICS[metric]}. {experiment.setting()}."
     return {metric: seed_table(caption, scores, against, experiment.problems())}
 
 
-# %% ../../nbs/training/sweep.ipynb #5161e8ea
+# %% ../../nbs/training/sweep.ipynb #a4adf728
 def _folder(sweep_dir: str | Path | None, name: str, common: Mapping[str, Any]) -> Path:
     if sweep_dir is not None:
-        return locate(sweep_dir)
+        return locate(str(sweep_dir))
     settings = parse_settings(common).model_dump(exclude={"device"}, exclude_defaults=True)
-    return (
-        project_root() / "runs" / f"{name}-{xxhash.xxh32_hexdigest(ascii(settings).encode())[:6]}"
-    )
+    return project_root() / "runs" / f"{name}-{_digest(settings)}"
+
+
+def _slurm_options(given: Any) -> Mapping[str, Any]:
+    if isinstance(given, Mapping):
+        return given
+    if str(given).lower() == "true":
+        return {}
+    try:
+        return assignments(given if isinstance(given, list | tuple) else shlex.split(str(given)))
+    except ValueError as error:
+        raise UserError(f"Cannot read slurm={given!r}: {error}") from None
 
 
 def _launcher(folder: Path, rows: Variants, seeds: int, workers: Any, slurm: Any) -> Local | Slurm:
@@ -109,12 +136,9 @@ def _launcher(folder: Path, rows: Variants, seeds: int, workers: Any, slurm: Any
         )
     workers = None if workers is None else int(workers)
     cpu = all(str(own.get("device")).lower() == "cpu" for own in rows.values())
-    if slurm in (None, False):
+    if str(slurm).lower() in ("none", "false"):
         return Local.of(workers, len(rows) * seeds, choose_device("cpu" if cpu else "auto"))
-    if not isinstance(slurm, Mapping):
-        words = shlex.split(slurm) if isinstance(slurm, str) else [] if slurm is True else slurm
-        slurm = assignments(words)
-    return Slurm.of(folder / "slurm", slurm, workers, gpu=not cpu)
+    return Slurm.of(folder / "slurm", _slurm_options(slurm), workers, gpu=not cpu)
 
 
 # %% ../../nbs/training/sweep.ipynb #f6e13b68
@@ -152,15 +176,15 @@ def _train_separator(experiment: Experiment, job: Job, settings: dict[str, Any])
         experiment.jobs = {key: own for key, own in experiment.jobs.items() if key[0] != SS}
 
 
-# %% ../../nbs/training/sweep.ipynb #20517500
+# %% ../../nbs/training/sweep.ipynb #01a1f3ff
 def _given(value: Any) -> Any:
     return None if isinstance(value, str) and value.strip().lower() in ("", "auto") else value
 
 
-def _check_options(rows: Variants, metric: str | None, against: str | None, estimate: Any) -> None:
+def _check_options(rows: Variants, metric: str | None, against: str, estimate: Any) -> None:
     if metric not in (None, *METRICS):
         raise unknown("metric", metric, METRICS)
-    if against not in (None, *rows):
+    if against not in rows:
         raise unknown("variant", against, rows)
     if str(estimate).lower() not in ("true", "false"):
         raise unknown("estimate", estimate, ["true", "false"])
@@ -192,6 +216,7 @@ def sweep(
         )
     rows = _preset_rows(preset, common) if preset else expand(vary, variants, common)
     numbers = parse_seeds((PRESETS[preset].seeds if preset else 3) if seeds is None else seeds)
+    against = next(iter(rows)) if against is None else str(against)
     _check_options(rows, metric, against, estimate)
     folder = _folder(_given(sweep_dir), preset or "sweep", common)
     launcher = _launcher(folder, rows, len(numbers), _given(workers), _given(slurm))
@@ -199,7 +224,7 @@ def sweep(
 
     experiment = Experiment(folder, numbers, launcher)
     experiment.add(rows)
-    cost = experiment.cost()
+    metric, cost = _metric(experiment, "event_f1" if preset else metric), experiment.cost()
     if separator:
         cost = replace(cost, notes=["A separator is trained first, which is not counted."])
     if str(estimate).lower() == "true":
@@ -215,10 +240,10 @@ def sweep(
         if preset and not experiment.interrupted:
             tables, ensembles = PRESETS[preset].tables(experiment)
         else:
-            tables, ensembles = _grid_table(experiment, metric, against or next(iter(rows))), {}
+            tables, ensembles = _grid_table(experiment, metric, against), {}
         runs, failures = experiment.runs(list(METRICS)), len(experiment.failed)
-        _write(result := Sweep(folder, runs, tables, ensembles, failures, experiment.interrupted))
-    return result
+        result = Sweep(folder, runs, tables, ensembles, failures, experiment.interrupted)
+        return _write(result, preset or ", ".join(rows), [list(rows), numbers, against])
 
 
 OPTIONS = tuple(signature(sweep).parameters)[:-1]  # all but the training settings

@@ -53,8 +53,8 @@ def typed(value: object) -> str:
     return str(value).lower() if isinstance(value, bool | None) else str(value)
 
 
-# %% ../../nbs/training/variants.ipynb #272d9f27
-def folder_name(variant: str, seed: int) -> str:
+# %% ../../nbs/training/variants.ipynb #e769eb44
+def folder_name(variant: str, seed: int | str) -> str:
     """As `gap_0` for a named variant, or `aux-gap_sedb-true_0` for a point of a grid."""
     words = variant.replace(", ", "_").replace(",", "+")
     return re.sub(r"[^\w.+]+", "-", words).strip("-.+")[:100] + f"_{seed}"

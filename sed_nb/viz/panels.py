@@ -60,7 +60,7 @@ def _in_lane(row: int, values: Any) -> Any:
     return row + 0.45 - 0.85 * values
 
 
-# %% ../../nbs/viz/panels.ipynb #08bf79e3
+# %% ../../nbs/viz/panels.ipynb #01516f58
 def draw_attention(ax: Axes, clip: Review, shown: Shown) -> None:
     """Each class's weights, scaled to their peak in the recording."""
     attention = clip.predictions.only(clip.indices(shown.names)).timeline(detail="attention")
@@ -79,6 +79,7 @@ def draw_gates(ax: Axes, clip: Review, shown: Shown) -> None:
     for row, label in enumerate(clip.indices(shown.names)):
         score, gate = clip_score(clip, label, *shown.span), clip.decoder.gates[label]
         sign, weight = ("<", "bold") if score < gate else ("≥", "normal")
+        score = min(score, max(0, gate - 0.01)) if score < gate else score  # never "0.35 < 0.35"
         margin_text(ax, row, f"{score:.2f} {sign} {gate:.2f}", weight=weight)
 
 

@@ -35,12 +35,17 @@ if TYPE_CHECKING:
 
 _all_ = ["class_scores", "psd_roc"]
 
-# %% ../../nbs/viz/report.ipynb #05546b85
+# %% ../../nbs/viz/report.ipynb #c4ff6756
 _DRAWING_SHARE = 0.05
 
 
-def live_curves() -> Callable[[pd.DataFrame], None] | None:
-    """An `on_history` callback that redraws the curves in place, or None if nobody is watching."""
+def live_curves(
+    draw: Callable[..., Plot] = history_figure,
+) -> Callable[[pd.DataFrame], None] | None:
+    """An `on_history` callback that redraws the curves in place, or None if nobody is watching.
+
+    `draw` takes the history and a `caption`.
+    """
     if not in_live_notebook():
         return None
     waiting = HTML(paragraph("The learning curves will appear here.", small=True))
@@ -50,7 +55,7 @@ def live_curves() -> Callable[[pd.DataFrame], None] | None:
         nonlocal due
         if (began := time.monotonic()) >= due:
             caption = f"While training, up to step {history['step'].max():,}."
-            handle.update(history_figure(history, caption=caption))
+            handle.update(draw(history, caption=caption))
             due = began + (time.monotonic() - began) / _DRAWING_SHARE
 
     return redraw

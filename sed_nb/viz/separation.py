@@ -27,7 +27,7 @@ from .text import as_typed, heading, paragraph, table_html
 if TYPE_CHECKING:
     from sed_nb.training.separation import SeparatorRun
 
-# %% ../../nbs/viz/separation.ipynb #993a3b7b
+# %% ../../nbs/viz/separation.ipynb #2c8e327d
 _HEADLINES = {
     "si_snr_mixture": "Mixture",
     "si_snr": "Separated",
@@ -46,10 +46,12 @@ def summary(run: "SeparatorRun") -> HTML:
 
 
 @styled
-def scores_figure(history: pd.DataFrame, scores: pd.DataFrame, caption: str = "") -> Plot:
-    """The losses and the score over training, and each held-out clip's score at the end."""
+def scores_figure(
+    history: pd.DataFrame, scores: pd.DataFrame | None = None, caption: str = ""
+) -> Plot:
+    """The losses and the score over training, and any final `scores` of the held-out clips."""
     figure, by_step = new_figure(2.6, "Separation", caption), history.set_index("step")
-    losses, curve, clips = figure.subplots(1, 3)
+    losses, curve, *rest = figure.subplots(1, 2 if scores is None else 3)
     for index, source in enumerate(["foreground", "background"]):
         pen = other_pen(index) | {"markersize": 3.5}
         losses.plot(by_step[f"loss/{source}"], label=source.capitalize(), **pen)
@@ -57,16 +59,17 @@ def scores_figure(history: pd.DataFrame, scores: pd.DataFrame, caption: str = ""
     losses.legend()
     curve.plot(by_step["tuning/si_snr_improvement"], color=INK, marker="o", markersize=3.5)
     curve.set(title="SI-SNR improvement (dB)", xlabel="Step", xlim=(0, None))
-    clips.scatter(scores["mixture"], scores["improvement"], 9, INK, alpha=0.6, linewidths=0)
-    clips.set(title="Each clip's improvement (dB)", xlabel="SI-SNR of the mixture (dB)")
-    for ax in (curve, clips):
+    if scores is not None:
+        rest[0].scatter(scores["mixture"], scores["improvement"], 9, INK, alpha=0.6, linewidths=0)
+        rest[0].set(title="Each clip's improvement (dB)", xlabel="SI-SNR of the mixture (dB)")
+    for ax in (curve, *rest):
         ax.axhline(0, color=MUTED, linewidth=0.6)
     for ax in figure.axes:
         ax.grid(axis="y")
     return figure
 
 
-# %% ../../nbs/viz/separation.ipynb #03aca13b
+# %% ../../nbs/viz/separation.ipynb #2090ea94
 @dataclass(frozen=True)
 class Listening:
     """Named `sounds`, the mixture first. A notebook shows their spectrograms and their players."""
@@ -85,8 +88,8 @@ class Listening:
         axes = figure.subplots(len(pictures), sharex=True)
         for ax, name, picture in zip(axes, self.sounds, pictures, strict=True):
             draw_spectrogram(ax, picture._replace(edges=picture.edges + self.start), pictures[0])
-            ax.set(title=name, ylabel="Hz")
-        axes[-1].set_xlabel("Seconds")
+            ax.set(title=name, ylabel="Frequency (Hz)")
+        axes[-1].set_xlabel("Time (s)")
         return figure
 
     def players(self) -> HTML:
