@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["draw", "cached_variants", "Batches"]
 
-# %% ../../nbs/data/batches.ipynb #ea128852
+# %% ../../nbs/data/batches.ipynb #729fdf9c
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -20,6 +20,7 @@ from ..core.events import Kind
 from .augment import AUGMENTATIONS, Variant
 from .cache import FeatureCache
 from .clips import Clip, tag_matrix
+from .embeddings import follow, row_marks
 from .perturb import PERTURBATIONS, Batch
 from .shifts import STEP_AUGMENTATIONS
 
@@ -46,12 +47,13 @@ def cached_variants(augment: Sequence[str]) -> list[Variant]:
     return [variant for name in augment for variant in AUGMENTATIONS.get(name, ())]
 
 
-# %% ../../nbs/data/batches.ipynb #c4ac8aba
+# %% ../../nbs/data/batches.ipynb #16050a40
 class _Item(NamedTuple):
     features: Tensor
     frames: int
     clip: Clip
     spans: NDArray[np.int64]
+    embeddings: Tensor | None
 
 
 class Batches:
@@ -71,6 +73,9 @@ class Batches:
         self.quotas = dict(quotas)
         self.sizes = {kind: len(clips[kind]) for kind in quotas}
         self.augmentations = [STEP_AUGMENTATIONS[n] for n in augment if n in STEP_AUGMENTATIONS]
+        self.marks = (
+            row_marks(self.format) if cache.embedder else np.zeros((self.format.frames, 0), bool)
+        )
         variants = [None, *cached_variants(augment)]
         self.versions = {
             kind: [self._items(clips[kind], variant, cache, kind) for variant in variants]
@@ -84,9 +89,12 @@ class Batches:
         title = (
             f"({'unlabelled' if kind == 'none' else kind}{f', {variant.name}' if variant else ''})"
         )
+        loaded = cache.load(clips, self.device, title), cache.embeddings(clips, self.device, title)
         return [
-            _Item(features, clip.frames(self.format), clip, clip.spans(self.format.grid))
-            for clip, features in zip(clips, cache.load(clips, self.device, title), strict=True)
+            _Item(
+                features, clip.frames(self.format), clip, clip.spans(self.format.grid), embeddings
+            )
+            for clip, features, embeddings in zip(clips, *loaded, strict=True)
         ]
 
     @cached_property
@@ -103,8 +111,10 @@ class Batches:
         # A band that is always empty would otherwise magnify any later sound without limit.
         return {"mean": mean, "deviation": (square - mean**2).clamp(min=1).sqrt()}
 
-    def _example(self, item: _Item, rng: np.random.Generator) -> tuple[Tensor, NDArray]:
-        targets = np.zeros((self.format.frames, self.classes), bool)
+    def _example(
+        self, item: _Item, rng: np.random.Generator
+    ) -> tuple[Tensor, NDArray, Tensor | None]:
+        targets = np.hstack([np.zeros((self.format.frames, self.classes), bool), self.marks])
         for label, start, stop in item.spans:
             targets[start:stop, label] = True
         features = item.features.to(self.device, non_blocking=True)
@@ -113,8 +123,11 @@ class Batches:
         for augmentation in self.augmentations:
             example = augmentation(example, rng)
         targets[: item.frames] = example[1]
-        padded = real < len(features)
-        return torch.cat([example[0], features[real:]]) if padded else example[0], targets
+        features = torch.cat([example[0], features[real:]]) if real < len(features) else example[0]
+        if (embeddings := item.embeddings) is not None:
+            embeddings = embeddings.to(self.device, non_blocking=True)
+            embeddings = follow(embeddings, self.marks, targets[:, self.classes :])
+        return features, targets[:, : self.classes], embeddings
 
     def __getitem__(self, step: int) -> Batch:
         rng = np.random.default_rng([self.seed, step])
@@ -123,7 +136,9 @@ class Batches:
             for stream, (kind, versions) in enumerate(self.versions.items(), 1)
             for index in draw(self.sizes[kind], self.quotas[kind], step, self.seed, stream)
         ]
-        features, targets = zip(*(self._example(item, rng) for item in items), strict=True)
+        features, targets, embeddings = zip(
+            *(self._example(item, rng) for item in items), strict=True
+        )
         strong, weak = self.quotas.get("strong", 0), self.quotas.get("weak", 0)
         tags = np.float32(tag_matrix([item.clip for item in items[: strong + weak]], self.classes))
         frames = np.float32(targets[:strong]).reshape(strong, self.format.frames, self.classes)
@@ -131,4 +146,7 @@ class Batches:
             torch.as_tensor(array).to(self.device, non_blocking=True)
             for array in ([item.frames for item in items], tags, frames)
         )
-        return Batch(torch.stack(features), self.format.mask(lengths), tag_tensor, target_tensor)
+        heard = None if embeddings[0] is None else torch.stack(embeddings)
+        return Batch(
+            torch.stack(features), self.format.mask(lengths), tag_tensor, target_tensor, heard
+        )

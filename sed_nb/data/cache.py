@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ["FeatureCache"]
 
-# %% ../../nbs/data/cache.ipynb #513d8a42
-from collections.abc import Iterator, Sequence
+# %% ../../nbs/data/cache.ipynb #6b5739c5
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 import xxhash
@@ -19,7 +20,9 @@ from tqdm import tqdm
 from ..core.errors import UserError
 from ..core.files import atomic, cache_folder
 from ..core.progress import progress
+from .audio import Waveform
 from .clips import Clip
+from .embeddings import Embedder, embedding_rows
 from .features import ClipFormat
 from .probe import SETTLE_SECONDS, probe
 from .separated import Foreground
@@ -59,51 +62,90 @@ def _write(path: Path, features: Tensor) -> None:
         file.write(_checksum(path, features))
 
 
-# %% ../../nbs/data/cache.ipynb #49cfabc5
+# %% ../../nbs/data/cache.ipynb #d2f3dd73
+class _Content(NamedTuple):
+    key: tuple[object, ...]  # what it depends on, beside the clips and their format
+    shape: tuple[int, int]  # for one clip
+    compute: Callable[[list[Clip]], Iterator[Tensor]]
+
+
 class FeatureCache:
     """Features in one format, of recordings whose digests were taken after the time `checked`.
 
     With a `foreground`, they are the features of that, and are filed under its name too.
+    With an `embedder`, the clips also have embeddings, filed under its digest.
     """
 
     def __init__(
-        self, clip_format: ClipFormat, checked: float, foreground: Foreground | None = None
+        self,
+        clip_format: ClipFormat,
+        checked: float,
+        foreground: Foreground | None = None,
+        embedder: Embedder | None = None,
     ) -> None:
         self.format, self.checked, self.foreground = clip_format, checked, foreground
+        self.embedder = embedder
         self._probe = lru_cache(16)(lambda path, changed: probe(path))
 
-    def _compute(self, clip: Clip) -> Tensor:
+    def _audio(self, clip: Clip) -> Waveform:
         waveform = clip.audio(self.format.front_end.sample_rate, self.foreground)
         recording = clip.recording
         changed = recording.path.stat().st_ctime
         touched = changed > self.checked - SETTLE_SECONDS
         if touched and self._probe(recording.path, changed).digest != recording.digest:
             raise UserError(f"{recording.path}: changed while it was being read. Run again.")
-        return self.format.features(torch.from_numpy(waveform))
+        return waveform
 
-    def _shard(self, clips: list[Clip], bar: tqdm) -> Tensor:
+    def _features(self, clips: list[Clip]) -> Iterator[Tensor]:
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            yield from pool.map(
+                lambda clip: self.format.features(torch.from_numpy(self._audio(clip))), clips
+            )
+
+    def _shard(self, clips: list[Clip], content: _Content, bar: tqdm) -> Tensor:
         front_end, frames = self.format.front_end, self.format.frames * self.format.time_pool
         separated = [self.foreground.key(c.recording) for c in clips] if self.foreground else []
         name = xxhash.xxh3_128_hexdigest(
-            repr([front_end, frames, *(c.key for c in clips), *separated]).encode()
+            repr([front_end, frames, *(c.key for c in clips), *separated, *content.key]).encode()
         )
-        path, shape = (
-            cache_folder() / "features" / f"{name}.v1",
-            (len(clips), frames, front_end.bands),
-        )
+        path, shape = cache_folder() / "features" / f"{name}.v1", (len(clips), *content.shape)
+        if (features := _read(path, shape)) is not None:
+            bar.update(len(clips))
+            return features
+        rows = []
+        for row in content.compute(clips):
+            rows.append(row)
+            bar.update()
+        _write(path, torch.stack(rows))
         if (features := _read(path, shape)) is None:
-            with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-                _write(path, torch.stack(list(pool.map(self._compute, clips))))
-            if (features := _read(path, shape)) is None:
-                raise UserError(f"{path}: does not read back as it was written. Check the disk.")
-        bar.update(len(clips))
+            raise UserError(f"{path}: does not read back as it was written. Check the disk.")
         return features
+
+    def _load(
+        self, clips: Sequence[Clip], content: _Content, device: torch.device, title: str
+    ) -> list[Tensor]:
+        with progress(None, title.strip(), total=len(clips), unit="clip") as bar:
+            shards = (self._shard(shard, content, bar) for shard in _shards(clips))
+            return [row for s in shards for row in (s.to(device) if _has_room(device) else s)]
 
     def load(self, clips: Sequence[Clip], device: torch.device, title: str = "") -> list[Tensor]:
         """Each clip's float16 (frames, bands): on `device` while it has room, else on disk."""
-        with progress(None, f"Features {title}".strip(), total=len(clips), unit="clip") as bar:
-            shards = (self._shard(shard, bar) for shard in _shards(clips))
-            return [row for s in shards for row in (s.to(device) if _has_room(device) else s)]
+        shape = self.format.frames * self.format.time_pool, self.format.front_end.bands
+        return self._load(clips, _Content((), shape, self._features), device, f"Features {title}")
+
+    def embeddings(
+        self, clips: Sequence[Clip], device: torch.device, title: str = ""
+    ) -> Sequence[Tensor | None]:
+        """Likewise each clip's (rows, width) embeddings, or None for each if there is no embedder."""
+        if (embedder := self.embedder) is None:
+            return [None] * len(clips)
+        shape = embedding_rows(self.format), embedder.width
+        content = _Content(
+            (embedder.digest, *shape),
+            shape,
+            lambda shard: (embedder(self._audio(clip), self.format) for clip in shard),
+        )
+        return self._load(clips, content, device, f"Embeddings {title}")
 
 
 def _has_room(device: torch.device) -> bool:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["PERTURBATIONS", "Batch", "warp", "recolour", "mix", "reverb", "mask_bands", "Perturb"]
 
-# %% ../../nbs/data/perturb.ipynb #014d95de
+# %% ../../nbs/data/perturb.ipynb #c74b83ab
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,10 +15,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from .embeddings import regrid
 from .features import audible, mean_spectrum
 
 
-# %% ../../nbs/data/perturb.ipynb #e2b0ed64
+# %% ../../nbs/data/perturb.ipynb #ebc30e44
 class Batch(NamedTuple):
     """Strongly labelled clips, then weakly labelled, then unlabelled."""
 
@@ -26,6 +27,12 @@ class Batch(NamedTuple):
     mask: Tensor  # (clips, input frames): false for padding
     tags: Tensor  # (labelled clips, classes)
     targets: Tensor  # (strongly labelled clips, output frames, classes)
+    embeddings: Tensor | None = None  # (clips, rows, width), from a pretrained encoder
+
+    def inputs(self, clips: slice = slice(None)) -> tuple[Tensor, Tensor, Tensor | None]:
+        """What a network takes, for some of the `clips`."""
+        heard = None if self.embeddings is None else self.embeddings[clips]
+        return self.features[clips], self.mask[clips], heard
 
 
 def _uniform(batch: Batch, low: float, high: float, width: int = 1) -> Tensor:
@@ -41,11 +48,19 @@ def _decibels(power: Tensor) -> Tensor:
     return power.log_().mul_(10 / math.log(10))
 
 
-# %% ../../nbs/data/perturb.ipynb #cb704e76
+# %% ../../nbs/data/perturb.ipynb #20bca03b
 def _at(values: Tensor, places: Tensor) -> Tensor:
     """(clips, frames, ...) `values` at (clips, frames) places, given as shares of the clip."""
     frames = (places * values.shape[1]).long().clamp_(max=values.shape[1] - 1)
     return values[torch.arange(len(values), device=values.device)[:, None], frames]
+
+
+def _between(values: Tensor, places: Tensor) -> Tensor:
+    """As `_at`, for (clips, rows, width), but interpolated between the rows' centres."""
+    rows = values.shape[1]
+    where = (places * rows - 0.5).clamp_(min=0)
+    before, after = (_at(values, (where.floor() + n) / rows).float() for n in (0.5, 1.5))
+    return before.lerp_(after, where.frac()[..., None])
 
 
 def warp(batch: Batch) -> Batch:
@@ -53,10 +68,13 @@ def warp(batch: Batch) -> Batch:
     length = batch.mask.float().mean(1, keepdim=True)
     speed, start = _uniform(batch, -0.15, 0.15)[:, 0].exp(), _uniform(batch, 0, 1)[:, 0]
 
-    def retimed(values: Tensor) -> Tensor:
+    def retimed(values: Tensor, at: Callable[[Tensor, Tensor], Tensor] = _at) -> Tensor:
         now = (torch.arange(values.shape[1], device=values.device) + 0.5) / values.shape[1]
         then = (start * length + speed * now).remainder(length).where(now < length, now)
-        return _at(values, then[: len(values)])
+        return at(values, then[: len(values)])
+
+    if batch.embeddings is not None:
+        batch = batch._replace(embeddings=retimed(batch.embeddings, _between))
 
     bands = torch.arange(count := batch.features.shape[2], device=length.device)
     shift = _uniform(batch, -5, 5) / 64 * (0.3 * count + 0.7 * bands)
@@ -79,7 +97,7 @@ def recolour(batch: Batch) -> Batch:
     return batch._replace(features=changed.where(audible(features), features))
 
 
-# %% ../../nbs/data/perturb.ipynb #627285bf
+# %% ../../nbs/data/perturb.ipynb #8ef60217
 def mix(batch: Batch) -> Batch:
     """Add another clip, and its labels, to half of the clips."""
     features, own = batch.features, torch.arange(len(batch.features), device=batch.mask.device)
@@ -92,8 +110,11 @@ def mix(batch: Batch) -> Batch:
     gain = level - level[other] + _uniform(batch, -5, 5) + _uniform(batch, -5, 5)
     added = audible(features)[other] & (other != own)[:, None, None]
     power = _power(features).addcmul_(_power(features[other] + gain), added)
-    mask, tags, targets = (part.maximum(part[other[: len(part)]]) for part in batch[1:])
-    return Batch(_decibels(power), mask, tags, targets)
+    if (embeddings := batch.embeddings) is not None:
+        share = regrid(1 - (_power(features) / power).mean(2, keepdim=True), embeddings.shape[1])
+        embeddings = embeddings.float().lerp(embeddings[other].float(), share)
+    mask, tags, targets = (part.maximum(part[other[: len(part)]]) for part in batch[1:4])
+    return Batch(_decibels(power), mask, tags, targets, embeddings)
 
 
 # %% ../../nbs/data/perturb.ipynb #d44d255b

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["BATCH", "Detector"]
 
-# %% ../../nbs/inference/detector.ipynb #ac970ba2
+# %% ../../nbs/inference/detector.ipynb #0e1bf7d7
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby, islice
@@ -18,6 +18,7 @@ from ..core.grid import TimeGrid
 from ..data.features import ClipFormat
 from ..data.separated import Foreground
 from .base import BaseDetector, OnError, Recordings
+from .pretrained import Pretrained
 from .sections import Scored
 from .windows import Window, cut_windows
 from ..models.layers import mixed_precision
@@ -33,6 +34,7 @@ class Detector(BaseDetector):
     """Finds events of its `classes`. `spec` describes the `network`.
 
     With a `foreground`, it separates each recording first and listens to that alone.
+    With an `embedder`, the network also gets that encoder's embeddings of what it listens to.
     """
 
     classes: list[str]
@@ -41,6 +43,7 @@ class Detector(BaseDetector):
     network: Network
     decoder: Decoder
     foreground: Foreground | None = None
+    embedder: Pretrained | None = None
 
     @property
     def grid(self) -> TimeGrid:
@@ -57,8 +60,10 @@ class Detector(BaseDetector):
         device = next(self.network.parameters()).device
         features = torch.stack([window.features.to(device) for window in windows])
         mask = self.clip.mask(torch.tensor([window.frames for window in windows], device=device))
+        heard = [w.embeddings.to(device) for w in windows if w.embeddings is not None]
+        embeddings = torch.stack(heard) if heard else None
         with mixed_precision(device):
-            output = self.network.eval()(features, mask)
+            output = self.network.eval()(features, mask, embeddings)
         audible = np.stack([window.audible for window in windows])[..., None]
         frames = output.frame_scores.cpu().numpy() * audible
         clips = output.clip_logits["main"].sigmoid().cpu().numpy() * audible.any(1)
@@ -89,7 +94,7 @@ class Detector(BaseDetector):
         for name, read in recordings.items():
             try:
                 blocks = self.foreground.stream(read, rate) if self.foreground else read(rate)
-                for window in cut_windows(blocks, self.clip):
+                for window in cut_windows(blocks, self.clip, self.embedder):
                     yield name, window
             except UserError as error:
                 on_error(name, error)

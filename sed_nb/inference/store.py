@@ -14,7 +14,7 @@ __all__ = [
     "load_detector",
 ]
 
-# %% ../../nbs/inference/store.ipynb #fbfe254c
+# %% ../../nbs/inference/store.ipynb #e99e3419
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -32,6 +32,7 @@ from ..data.separated import BASELINE, BaselineSources, Foreground
 from .base import BaseDetector
 from .detector import Detector
 from .ensemble import Ensemble
+from .pretrained import Origin, reload_pretrained
 from .separator import Separator
 from ..models.networks import NetworkSpec
 from ..models.separator import MaskingNetwork, SeparatorSpec
@@ -105,7 +106,7 @@ def load_separator(folder: str | Path, device: str = "auto") -> Separator:
     return Separator(network, about.seconds, about.trained_on)
 
 
-# %% ../../nbs/inference/store.ipynb #1c1427ca
+# %% ../../nbs/inference/store.ipynb #1a83d915
 @dataclass(frozen=True)
 class _Description:
     classes: list[str]
@@ -116,12 +117,17 @@ class _Description:
 def save_detector(detector: Detector, folder: Path) -> None:
     """Write a detector's three files, and any separator of its own, into `folder`."""
     description = _Description(detector.classes, detector.clip, detector.spec)
-    content = asdict(description)
+    content, needs = asdict(description), dict[str, object]()
+    if detector.embedder:
+        needs["embeddings"] = asdict(detector.embedder.origin)
+    else:
+        del content["network"]["pretrained"]
     if isinstance(detector.foreground, Separator):
         save_separator(detector.foreground, folder / "separator")
-        content = {"separator": detector.foreground.digest, "detector": content}
+        needs["separator"] = detector.foreground.digest
     elif detector.foreground:
-        content = {"separator": BASELINE, "detector": content}
+        needs["separator"] = BASELINE
+    content = needs | {"detector": content} if needs else content
     write_tensors(folder / WEIGHTS, detector.network.state_dict())
     write_decoder(detector.decoder, detector.classes, folder)
     write_json(folder / "detector.json", {"format": FORMAT} | content)
@@ -139,12 +145,22 @@ def _load_single(folder: Path, device: str) -> Detector:
     content = read_json(path := _require(folder / "detector.json", "detector"))
     with reading(path), torch.random.fork_rng(devices=[]):  # the caller's random numbers are theirs
         name = content.get("separator")
-        about = TypeAdapter(_Description).validate_python(content["detector"] if name else content)
+        about = TypeAdapter(_Description).validate_python(content.get("detector", content))
+        origin = (
+            TypeAdapter(Origin).validate_python(content["embeddings"])
+            if about.network.pretrained
+            else None
+        )
         network = about.network.build()
     _load_weights(network, path, device)
     decoder = read_decoder(about.classes, folder)
     foreground = _load_foreground(folder / "separator", name, device) if name else None
-    return Detector(about.classes, about.clip, about.network, network, decoder, foreground)
+    embedder = (
+        reload_pretrained(origin, folder / "embeddings", choose_device(device)) if origin else None
+    )
+    return Detector(
+        about.classes, about.clip, about.network, network, decoder, foreground, embedder
+    )
 
 
 def load_detector(run_dir: str | Path, device: str = "auto") -> BaseDetector:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["SHORTEST_RECORDING", "SHORTEST_SILENCE", "audible_frames", "Window", "cut_windows"]
 
-# %% ../../nbs/inference/windows.ipynb #48b46e47
+# %% ../../nbs/inference/windows.ipynb #cfd4b848
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from scipy.ndimage import maximum_filter1d, minimum_filter1d
 from torch import Tensor
 
 from ..data.audio import Waveform
+from ..data.embeddings import Embedder
 from ..data.features import ClipFormat
 
 # %% ../../nbs/inference/windows.ipynb #aa9d98d0
@@ -34,7 +35,7 @@ def audible_frames(waveform: Waveform, clip: ClipFormat) -> NDArray[np.bool_]:
     return audible
 
 
-# %% ../../nbs/inference/windows.ipynb #ea8ffd30
+# %% ../../nbs/inference/windows.ipynb #67219dc3
 class Window(NamedTuple):
     """One clip's worth of a recording."""
 
@@ -43,9 +44,12 @@ class Window(NamedTuple):
     features: Tensor
     audible: NDArray[np.bool_]
     duration: float | None  # of the whole recording, in seconds; only its last window knows
+    embeddings: Tensor | None = None
 
 
-def cut_windows(blocks: Iterable[Waveform], clip: ClipFormat) -> Iterator[Window]:
+def cut_windows(
+    blocks: Iterable[Waveform], clip: ClipFormat, embedder: Embedder | None = None
+) -> Iterator[Window]:
     """The windows of a stream at the front end's rate. There is always at least one."""
     grid, stride = clip.grid, (clip.frames + 1) // 2
     held, dropped, start = np.zeros(0, np.float32), 0, 0
@@ -53,7 +57,8 @@ def cut_windows(blocks: Iterable[Waveform], clip: ClipFormat) -> Iterator[Window
     def window(start: int, frames: int, duration: float | None) -> Window:
         waveform = held[start * grid.hop_samples - dropped :][: clip.samples]
         features = clip.features(torch.tensor(waveform))
-        return Window(start, frames, features, audible_frames(waveform, clip), duration)
+        embeddings = embedder(waveform, clip) if embedder else None
+        return Window(start, frames, features, audible_frames(waveform, clip), duration, embeddings)
 
     for block in blocks:
         held = np.concatenate([held, block])

@@ -16,7 +16,7 @@ __all__ = [
     "FramePooling",
 ]
 
-# %% ../../nbs/models/networks.ipynb #b343a96b
+# %% ../../nbs/models/networks.ipynb #7a0e01cf
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -26,11 +26,12 @@ from torch import Tensor, nn
 from ..data.features import mean_spectrum
 from .attention import EmbeddingAttention
 from .encoders import ENCODERS, EncoderSpec
+from .join import Join
 from .layers import full_precision, pool_mask
 from .pooling import POOLINGS
 
 
-# %% ../../nbs/models/networks.ipynb #548f2345
+# %% ../../nbs/models/networks.ipynb #c26733a0
 class Output(NamedTuple):
     """What a network makes of a batch. Every tensor is float32."""
 
@@ -42,12 +43,16 @@ class Output(NamedTuple):
 
 
 class Network(nn.Module):
-    """Takes (batch, frames, bands) log-mels in decibels and a (batch, frames) mask of real frames."""
+    """Takes (batch, frames, bands) log-mels in decibels and a (batch, frames) mask of real frames.
 
-    def __init__(self, encoder: EncoderSpec, normalise: nn.Module) -> None:
+    If `pretrained` is not 0, it also takes (batch, rows, pretrained) embeddings of the same clips.
+    """
+
+    def __init__(self, encoder: EncoderSpec, normalise: nn.Module, pretrained: int = 0) -> None:
         super().__init__()
         self.normalise = normalise
         self.encoder = ENCODERS[encoder.name](encoder).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.join = Join(self.encoder.width, pretrained) if pretrained else None
 
     def normalised(self, features: Tensor) -> Tensor:
         """The encoder's input."""
@@ -57,13 +62,17 @@ class Network(nn.Module):
         """Scores from (batch, frames, width) embeddings."""
         raise NotImplementedError
 
-    def forward(self, features: Tensor, mask: Tensor) -> Output:
+    def forward(self, features: Tensor, mask: Tensor, pretrained: Tensor | None = None) -> Output:
         embeddings = self.encoder(self.normalised(features.float()))
+        if self.join is not None:
+            if pretrained is None:
+                raise TypeError("This network also needs the clips' pretrained embeddings.")
+            embeddings = self.join(embeddings, pretrained)
         with full_precision(features.device):
             return self.heads(embeddings.float(), pool_mask(mask, self.encoder.time_pool))
 
 
-# %% ../../nbs/models/networks.ipynb #aa324f4e
+# %% ../../nbs/models/networks.ipynb #08f30690
 GAP_FUSION_WEIGHT = 0.5
 
 
@@ -76,6 +85,7 @@ class MultiBranchSpec:
     aux: Literal["none", "gap", "gmp"] = "none"
     sedb: bool = False
     kind: Literal["multi_branch"] = "multi_branch"
+    pretrained: int = 0  # the width of any embeddings that it joins
 
     def build(self) -> "MultiBranch":
         """A new, untrained network."""
@@ -86,7 +96,9 @@ class MultiBranch(Network):
     """Huang's network: batch norm on each band, an encoder, and up to three branches."""
 
     def __init__(self, spec: MultiBranchSpec) -> None:
-        super().__init__(spec.encoder, nn.BatchNorm1d(spec.encoder.bands, eps=1e-3))
+        super().__init__(
+            spec.encoder, nn.BatchNorm1d(spec.encoder.bands, eps=1e-3), spec.pretrained
+        )
         names = [spec.aux] * (spec.aux != "none") + ["sedb"] * spec.sedb
         width, classes = self.encoder.width, len(spec.shares)
         self.main = EmbeddingAttention(width, spec.shares)
@@ -108,7 +120,7 @@ class MultiBranch(Network):
         return Output(scores, attention, frames, clips, mask)
 
 
-# %% ../../nbs/models/networks.ipynb #a5379cc8
+# %% ../../nbs/models/networks.ipynb #7b4575ca
 class Standardise(nn.Module):
     """Subtracts each band's `mean` and divides by its `deviation`."""
 
@@ -136,6 +148,7 @@ class FramePoolingSpec:
     pooling: str = "power"
     normalise: Literal["bands", "level"] = "bands"
     kind: Literal["frame_pooling"] = "frame_pooling"
+    pretrained: int = 0  # the width of any embeddings that it joins
 
     def build(self) -> "FramePooling":
         """A new, untrained network."""
@@ -147,7 +160,8 @@ class FramePooling(Network):
 
     def __init__(self, spec: FramePoolingSpec) -> None:
         by_level = spec.normalise == "level"
-        super().__init__(spec.encoder, Relative() if by_level else Standardise(spec.encoder.bands))
+        normalise = Relative() if by_level else Standardise(spec.encoder.bands)
+        super().__init__(spec.encoder, normalise, spec.pretrained)
         self.classify = nn.Linear(self.encoder.width, spec.classes)
         nn.init.normal_(self.classify.weight, std=0.01)
         nn.init.zeros_(self.classify.bias)

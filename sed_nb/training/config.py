@@ -31,7 +31,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from ..core.errors import UserError, unknown
 
 
-# %% ../../nbs/training/config.ipynb #de4db530
+# %% ../../nbs/training/config.ipynb #9e863ad7
 def _items(value: Any) -> Any:
     if isinstance(value, int):
         return [value]
@@ -85,6 +85,9 @@ class Config(BaseModel):
     separator: str | None = _about(
         "detect in separated audio: a separator's folder, or baseline for DCASE's own sources"
     )
+    embeddings: str | None = _about(
+        "add a frozen AST or Whisper encoder's: its folder, or its name on the Hugging Face Hub"
+    )
     epochs: Positive | None = _about("the length of training, in epochs")
     steps: Count | None = _about("or in steps")
     minutes: Positive | None = _about("or as a wall-clock budget for the whole run")
@@ -120,16 +123,18 @@ def choices(name: str, model: type[BaseModel] = Config) -> tuple[str, ...]:
     return next((get_args(k) for k in (kind, *get_args(kind)) if get_origin(k) is Literal), ())
 
 
-# %% ../../nbs/training/config.ipynb #52dff824
+# %% ../../nbs/training/config.ipynb #e12c8df6
 LENGTHS = ("epochs", "steps", "minutes")
 
 
 def _tidy(name: str, value: Any) -> Any:
-    if name == "separator" and isinstance(value, PathLike):
+    if name in ("separator", "embeddings") and isinstance(value, PathLike):
         return os.path.abspath(value)  # whatever the folder is called
     if name == "separator" and isinstance(value, str):
         words = {"none": None, "auto": None, "baseline": "baseline"}
         return words.get(value.strip().lower(), value)
+    if name == "embeddings" and isinstance(value, str):
+        return None if value.strip().lower() in ("", "none", "auto") else value
     if name in ("dataset", "run_dir"):
         return str(value) if isinstance(value, PathLike) else value
     if value is None and name in ("aux", "augment"):  # papermill reads `None` as Python's

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["estimate", "duration"]
 
-# %% ../../nbs/training/cost.ipynb #9550bdbc
+# %% ../../nbs/training/cost.ipynb #f496ccbf
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,7 +13,9 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_map_only
 
+from ..data.embeddings import embedding_rows
 from ..data.perturb import Batch
 from .loop import Loop
 from .objective import Objective
@@ -21,7 +23,7 @@ from .plan import Plan, make_objective
 from .state import Counters
 
 
-# %% ../../nbs/training/cost.ipynb #bf6c98f5
+# %% ../../nbs/training/cost.ipynb #a9dd7698
 class _Noise:
     """Stands in for a plan's `Batches`, and notes when each is asked for."""
 
@@ -34,8 +36,11 @@ class _Noise:
             form.mask(torch.full([clips], form.frames)),
             torch.zeros(strong + self.quotas.get("weak", 0), classes),
             torch.zeros(strong, form.frames, classes),
+            torch.randn(clips, embedding_rows(form), plan.pretrained).half()
+            if plan.embedder
+            else None,
         )
-        self.batch = Batch(*(tensor.to(self.device) for tensor in batch))
+        self.batch = tree_map_only(torch.Tensor, lambda tensor: tensor.to(self.device), batch)
         self.band_statistics = {"mean": torch.zeros(bands), "deviation": torch.ones(bands)}
         self.times: list[float] = []
 
@@ -69,7 +74,11 @@ def estimate(plan: Plan, threads: int | None) -> tuple[float, float]:
     steps = settings.get("steps") or max(
         plan.least_steps, round(settings["epochs"] * objective.start(noise))
     )
-    return steps, steps * _step_seconds(objective, noise, threads) if threads else np.nan
+    if not threads:
+        return steps, np.nan
+    # The training clips are embedded once for all runs, but each run embeds those that it scores.
+    scoring = plan.scored_windows() * plan.embedder.seconds(plan.clip) if plan.embedder else 0
+    return steps, steps * _step_seconds(objective, noise, threads) + scoring
 
 
 def duration(seconds: float) -> str:

@@ -39,7 +39,7 @@ def trust_in_student(stage: Stage) -> float:
     return 1 - 0.997 ** max(0, _epoch(stage) - 5)
 
 
-# %% ../../nbs/training/guided.ipynb #3ee1cb00
+# %% ../../nbs/training/guided.ipynb #e25e85a9
 AUXILIARY_WEIGHT = 0.5
 TEACHER_NOISE = 0.15 * 20 / math.log(10)  # the authors' 0.15 on natural logs, in decibels
 
@@ -70,12 +70,12 @@ class Guided(Objective):
 
     def forward(self, batch: Batch, stage: Stage) -> dict[str, Tensor]:
         batch = self.perturb(batch)
-        student, labelled = self.student(batch.features, batch.mask), len(batch.tags)
+        student, labelled = self.student(*batch.inputs()), len(batch.tags)
         losses, tags = {}, batch.tags
         if self.teacher is not None:
             features = batch.features.float()
             noisy = features.add(torch.randn_like(features), alpha=TEACHER_NOISE)
-            teacher = self.teacher(noisy, batch.mask).clip_logits["main"]
+            teacher = self.teacher(noisy, batch.mask, batch.embeddings).clip_logits["main"]
             guesses = student.clip_logits["main"][labelled:] > 0
             errors = _tag_losses(teacher, torch.cat([batch.tags, guesses]))
             losses["teacher"] = (

@@ -39,7 +39,7 @@ def add_noise(features: Tensor, below: float = 30.0) -> Tensor:
     return to_decibels(linear.addcmul_(torch.randn_like(linear), level).abs_())
 
 
-# %% ../../nbs/training/mean_teacher.ipynb #2241d0b1
+# %% ../../nbs/training/mean_teacher.ipynb #89a0481d
 class MeanTeacher(Objective):
     """A student and its moving average. `keep` says which of them detects."""
 
@@ -69,8 +69,8 @@ class MeanTeacher(Objective):
     def forward(self, batch: Batch, stage: Stage) -> dict[str, Tensor]:
         batch = self.perturb(batch)
         with torch.no_grad():
-            teacher = self.teacher(add_noise(batch.features), batch.mask)
-        student = self.student(batch.features, batch.mask)
+            teacher = self.teacher(add_noise(batch.features), batch.mask, batch.embeddings)
+        student = self.student(*batch.inputs())
         clip, weight = student.clip_logits["main"], self.consistency * ramp(stage)
         frame_gap = (student.frame_scores - teacher.frame_scores).square()
         clip_gap = (clip.sigmoid() - teacher.clip_logits["main"].sigmoid()).square()

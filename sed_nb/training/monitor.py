@@ -22,7 +22,7 @@ from ..scoring.metrics import Counts
 from ..scoring.tuning import clip_counts, decoded_counts
 
 
-# %% ../../nbs/training/monitor.ipynb #4dd32594
+# %% ../../nbs/training/monitor.ipynb #c7cb9930
 class Monitor:
     """Scores a `detector` on a `subset`, with whatever weights its network has at the time."""
 
@@ -31,9 +31,10 @@ class Monitor:
         clips, form = cut_clips(subset, detector.classes, detector.clip), detector.clip
         device, audible = next(detector.network.parameters()).device, np.ones(form.frames, bool)
         self._first, self.tags = clips[0], tag_matrix(clips, len(detector.classes))
-        for clip, features in zip(clips, cache.load(clips, device, "(tuning)"), strict=True):
+        loaded = cache.load(clips, device, "(tuning)"), cache.embeddings(clips, device, "(tuning)")
+        for clip, features, heard in zip(clips, *loaded, strict=True):
             start, recording = int(form.grid.frames(clip.start)), clip.recording
-            window = Window(start, clip.frames(form), features, audible, recording.duration)
+            window = Window(start, clip.frames(form), features, audible, recording.duration, heard)
             self.windows.append((recording.filename, window))
 
     def _predict(self, windows: Iterable[tuple[str, Window]]) -> Predictions:
@@ -63,7 +64,7 @@ class Monitor:
         return row
 
     def seconds_per_window(self) -> float:
-        """How long the network and any separator take on this machine, once it is warm."""
+        """How long the network, any separator and any embedder take on this machine, once it is warm."""
         windows = self.windows[:BATCH]
         self._predict(windows)
         started = time.monotonic()
@@ -71,4 +72,8 @@ class Monitor:
         scored = time.monotonic()
         if foreground := self.detector.foreground:
             self._first.audio(self.detector.clip.front_end.sample_rate, foreground)
-        return (scored - started) / len(windows) + time.monotonic() - scored
+        seconds, embedder = (
+            (scored - started) / len(windows) + time.monotonic() - scored,
+            self.detector.embedder,
+        )
+        return seconds + (embedder.seconds(self.detector.clip) if embedder else 0)

@@ -24,7 +24,7 @@ from ..scoring.decode import Decoder
 from ..scoring.windows import spacing_decoder
 from .objective import Objective, Stage, frame_mean
 
-# %% ../../nbs/training/noisy_student.ipynb #c2f3debd
+# %% ../../nbs/training/noisy_student.ipynb #55b7ae39
 CLIP_WEIGHT, SHARPNESS = 0.5, 1.5
 TEACHING_STARTS = 0.3  # of the way through a run
 PRIOR_LOGIT = -2.5  # most classes are silent in most frames
@@ -67,17 +67,18 @@ class NoisyStudent(Objective):
         doubt = [torch.zeros_like(batch.targets), weak]
         if stage.progress >= TEACHING_STARTS and labelled < len(batch.features):
             with torch.no_grad():
-                guess = self.teacher(batch.features[labelled:], batch.mask[labelled:])
+                guess = self.teacher(*batch.inputs(slice(labelled, None)))
             tags += [(SHARPNESS * guess.clip_logits["main"]).sigmoid()]
             targets += [(SHARPNESS * guess.frame_logits["main"]).sigmoid() * guess.mask]
             doubt += [torch.zeros_like(targets[-1])]
         known = torch.cat([torch.cat(targets), torch.cat(doubt)], 2)
-        return Batch(batch.features[: len(known)], batch.mask[: len(known)], torch.cat(tags), known)
+        features, mask, embeddings = batch.inputs(slice(len(known)))
+        return Batch(features, mask, torch.cat(tags), known, embeddings)
 
     def forward(self, batch: Batch, stage: Stage) -> dict[str, Tensor]:
         batch = self.perturb(self.label(batch, stage))
         output, (targets, doubt) = (
-            self.student(batch.features, batch.mask),
+            self.student(*batch.inputs()),
             batch.targets.chunk(2, 2),
         )
         frames = F.binary_cross_entropy_with_logits(

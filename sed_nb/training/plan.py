@@ -14,7 +14,7 @@ __all__ = [
     "make_objective",
 ]
 
-# %% ../../nbs/training/plan.ipynb #f0d92a16
+# %% ../../nbs/training/plan.ipynb #284165ea
 import math
 import time
 from collections.abc import Iterable
@@ -35,6 +35,7 @@ from ..data.manifest import find_dataset
 from ..data.perturb import Perturb
 from ..data.separated import BASELINE, BaselineSources, Foreground
 from ..data.splits import Dataset
+from ..inference.pretrained import Pretrained, load_pretrained
 from ..inference.separator import Separator
 from ..inference.store import choose_device, load_separator
 from ..models.attention import disentangled_shares
@@ -108,7 +109,7 @@ def _with_separator(data: dict[str, Any], foreground: Foreground) -> dict[str, A
     return data | {"separator": foreground.digest}
 
 
-# %% ../../nbs/training/plan.ipynb #4c5a5bb1
+# %% ../../nbs/training/plan.ipynb #f6fc1bb0
 PAPER_CLIP_SECONDS = 10.0
 LEAST_STEPS = 2500
 
@@ -126,6 +127,17 @@ class Plan:
     checked: float  # when the check of the recordings began
     least_steps: int
     foreground: Foreground | None = None  # what the detector hears, if not the clips themselves
+    embedder: Pretrained | None = None
+
+    @property
+    def pretrained(self) -> int:
+        """The width of the embeddings, or 0."""
+        return self.embedder.width if self.embedder else 0
+
+    def scored_windows(self) -> float:
+        """About how many windows the trained detector scores."""
+        scored = [*self.parts.tuning.recordings, *self.parts.validation.recordings]
+        return sum(max(1, 2 * r.duration / self.clip.seconds - 1) for r in scored)
 
     def clips(self) -> dict[Kind, list[Clip]]:
         """The training clips of each kind."""
@@ -149,6 +161,8 @@ class Plan:
             "fingerprint": self.parts.fingerprint(),
             "digests": {name: sorted(subset.digests) for name, (_, subset) in subsets.items()},
         }
+        if self.embedder:  # so that only a run with the same encoder resumes this one
+            data["fingerprint"] = f"{data['fingerprint']}+{self.embedder.digest}"
         return _with_separator(data, self.foreground) if self.foreground else data
 
 
@@ -180,6 +194,9 @@ def make_plan(config: Config) -> Plan:
     size = config.size or auto_size(device, dataset)
     settings = resolve(config, size).model_dump(exclude={"run_dir"}, exclude_none=True)
     time_pool = ENCODERS[settings["encoder"]](_encoder(settings)).time_pool
+    embedder = load_pretrained(config.embeddings, device) if config.embeddings else None
+    if embedder:
+        settings["embeddings"] = embedder.origin.name
 
     parts = partition(audit(dataset), config.tune_on)
     if config.recipe == "guided" and config.sedb is None:
@@ -198,18 +215,21 @@ def make_plan(config: Config) -> Plan:
         replace(parts, notes=parts.notes + notes),
         1 if config.epochs else LEAST_STEPS,
     )
-    return Plan(settings, dataset, parts, quotas, clip, device, checked, least_steps, foreground)
+    return Plan(
+        settings, dataset, parts, quotas, clip, device, checked, least_steps, foreground, embedder
+    )
 
 
-# %% ../../nbs/training/plan.ipynb #d7f233c6
+# %% ../../nbs/training/plan.ipynb #ab7c6eb0
 def _guided(plan: Plan, clips: dict[Kind, list[Clip]]) -> Guided:
     settings, student = plan.settings, _encoder(plan.settings)
     labelled = [clip for own in clips.values() for clip in own if clip.tags]
     shares = disentangled_shares(tag_matrix(labelled, len(plan.parts.classes)))
     teacher = EncoderSpec("pt", student.bands, settings["teacher_channels"], settings["dropout"])
+    sedb = settings["sedb"] and "strong" in clips
     return Guided(
-        MultiBranchSpec(student, shares, settings["aux"], settings["sedb"] and "strong" in clips),
-        MultiBranchSpec(teacher, shares) if "none" in clips else None,
+        MultiBranchSpec(student, shares, settings["aux"], sedb, pretrained=plan.pretrained),
+        MultiBranchSpec(teacher, shares, pretrained=plan.pretrained) if "none" in clips else None,
     )
 
 
@@ -217,7 +237,9 @@ def _method(plan: Plan, clips: dict[Kind, list[Clip]]) -> Objective:
     settings = plan.settings
     if settings["recipe"] == "guided":
         return _guided(plan, clips)
-    spec = FramePoolingSpec(_encoder(settings), len(plan.parts.classes), settings["pooling"])
+    spec = FramePoolingSpec(
+        _encoder(settings), len(plan.parts.classes), settings["pooling"], pretrained=plan.pretrained
+    )
     if settings["recipe"] == "best":
         return NoisyStudent(replace(spec, normalise="level"))
     return MeanTeacher(

@@ -35,7 +35,7 @@ from .run import Run, write_results
 from .splits import ScoredSplit
 from .state import Counters
 
-# %% ../../nbs/training/train.ipynb #93b506ec
+# %% ../../nbs/training/train.ipynb #955f351e
 _WINDOW_SECONDS, _FIXED_SECONDS = 0.01, 15.0  # to read and score a window; to start and to report
 
 
@@ -47,10 +47,8 @@ def _length(plan: Plan, epoch_steps: int, monitor: Monitor, spent: float) -> Cou
         )
         say(f"Training for {steps:,} steps, at {epoch_steps:,} to an epoch.")
         return Counters(steps)
-    scored = [*plan.parts.tuning.recordings, *plan.parts.validation.recordings]
-    windows = sum(max(1, 2 * r.duration / plan.clip.seconds - 1) for r in scored)
     budget = 60 * settings["minutes"]
-    scoring = windows * (1.3 * monitor.seconds_per_window() + _WINDOW_SECONDS)
+    scoring = plan.scored_windows() * (1.3 * monitor.seconds_per_window() + _WINDOW_SECONDS)
     left = budget - spent - scoring - min(_FIXED_SECONDS, budget / 10)
     if left < budget / 10:
         say(
@@ -60,7 +58,7 @@ def _length(plan: Plan, epoch_steps: int, monitor: Monitor, spent: float) -> Cou
     return Counters(total_seconds=max(left, budget / 10))
 
 
-# %% ../../nbs/training/train.ipynb #6a7a7eae
+# %% ../../nbs/training/train.ipynb #c759ea44
 OnHistory = Callable[[pd.DataFrame], None]
 
 
@@ -74,10 +72,16 @@ def _fit(
         strong.labels.events if strong else event_table(), classes, plan.clip.grid
     )
     detector = Detector(
-        classes, plan.clip, objective.spec, objective.network, decoder, plan.foreground
+        classes,
+        plan.clip,
+        objective.spec,
+        objective.network,
+        decoder,
+        plan.foreground,
+        plan.embedder,
     )
 
-    cache = FeatureCache(plan.clip, plan.checked, plan.foreground)
+    cache = FeatureCache(plan.clip, plan.checked, plan.foreground, plan.embedder)
     sampling = settings["augment"], settings["seed"]
     batches = in_turn(
         lambda: Batches(clips, plan.quotas, len(classes), cache, plan.device, *sampling)
