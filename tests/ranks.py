@@ -24,6 +24,7 @@ COMMON |= {"decoding": "paper", "augment": "shift_uniform"}
 RECIPES = {
     "guided": {"channels": "4,4,8", "teacher_channels": "4,4,4,4,4", "aux": "gap", "sedb": True},
     "mean_teacher": {"channels": "4,4", "exponent_penalty": 0.1},
+    "best": {"channels": "4,4,8,32", "augment": "warp,filter,mix,reverb,mask"},
 }
 
 
@@ -38,7 +39,8 @@ def first_gradients(dataset, recipe, run_dir):
     seen = []
 
     def keep(optimiser, *_):
-        seen.extend(weight.grad.clone() for weight in optimiser.param_groups[0]["params"])
+        if not seen:  # Muon steps AdamW too
+            seen.extend(weight.grad.clone() for weight in optimiser.param_groups[0]["params"])
 
     with ExitStack() as stack:
         stack.enter_context(patch("torch.randn_like", torch.zeros_like))

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -127,7 +128,8 @@ def record_whistles(folder, count, seed):
 
 
 @pytest.mark.parametrize(
-    ("kind", "recipe"), [("strong", "mean_teacher"), ("strong", "guided"), ("weak", "guided")]
+    ("kind", "recipe"),
+    [("strong", "mean_teacher"), *product(["strong", "weak"], ["guided", "best"])],
 )
 def test_from_own_recordings_to_a_detector(cli, tmp_path, kind, recipe):
     """The guide in docs/data.md, with one class, one kind of label and recordings of many lengths."""

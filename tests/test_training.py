@@ -25,6 +25,7 @@ from sed_nb.training.train import train
 TINY = {
     "guided": {"channels": "4,4,8", "teacher_channels": "4,4,4,4,4", "aux": "gap", "sedb": True},
     "mean_teacher": {"channels": "4,4,4,4,4,4,4", "augment": "atr,shift", "checkpoint": "best"},
+    "best": {"channels": "4,4,8,32"},
 }
 
 
