@@ -25,7 +25,7 @@ from ..models.layers import mixed_precision
 from ..models.networks import Network, NetworkSpec
 from ..scoring.decode import Decoder
 
-# %% ../../nbs/inference/detector.ipynb #dcd65a8e
+# %% ../../nbs/inference/detector.ipynb #2bf307ac
 BATCH = 16  # windows
 
 
@@ -61,9 +61,9 @@ class Detector(BaseDetector):
         features = torch.stack([window.features.to(device) for window in windows])
         mask = self.clip.mask(torch.tensor([window.frames for window in windows], device=device))
         heard = [w.embeddings.to(device) for w in windows if w.embeddings is not None]
-        embeddings = torch.stack(heard) if heard else None
+        embeddings = [torch.stack(heard)] if heard else []
         with mixed_precision(device):
-            output = self.network.eval()(features, mask, embeddings)
+            output = self.network.eval()(features, mask, *embeddings)
         audible = np.stack([window.audible for window in windows])[..., None]
         frames = output.frame_scores.cpu().numpy() * audible
         clips = output.clip_logits["main"].sigmoid().cpu().numpy() * audible.any(1)
