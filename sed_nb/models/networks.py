@@ -16,14 +16,14 @@ __all__ = [
     "FramePooling",
 ]
 
-# %% ../../nbs/models/networks.ipynb #7a0e01cf
+# %% ../../nbs/models/networks.ipynb #b343a96b
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from ..data.features import mean_spectrum
+from ..data.features import audible, mean_spectrum
 from .attention import EmbeddingAttention
 from .encoders import ENCODERS, EncoderSpec
 from .join import Join
@@ -31,7 +31,7 @@ from .layers import full_precision, pool_mask
 from .pooling import POOLINGS
 
 
-# %% ../../nbs/models/networks.ipynb #c26733a0
+# %% ../../nbs/models/networks.ipynb #548f2345
 class Output(NamedTuple):
     """What a network makes of a batch. Every tensor is float32."""
 
@@ -54,7 +54,7 @@ class Network(nn.Module):
         self.encoder = ENCODERS[encoder.name](encoder).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.join = Join(self.encoder.width, pretrained) if pretrained else None
 
-    def normalised(self, features: Tensor) -> Tensor:
+    def normalised(self, features: Tensor, mask: Tensor) -> Tensor:
         """The encoder's input."""
         return self.normalise(features)
 
@@ -63,7 +63,7 @@ class Network(nn.Module):
         raise NotImplementedError
 
     def forward(self, features: Tensor, mask: Tensor, pretrained: Tensor | None = None) -> Output:
-        embeddings = self.encoder(self.normalised(features.float()))
+        embeddings = self.encoder(self.normalised(features.float(), mask))
         if self.join is not None:
             if pretrained is None:
                 raise TypeError("This network also needs the clips' pretrained embeddings.")
@@ -72,7 +72,7 @@ class Network(nn.Module):
             return self.heads(embeddings.float(), pool_mask(mask, self.encoder.time_pool))
 
 
-# %% ../../nbs/models/networks.ipynb #08f30690
+# %% ../../nbs/models/networks.ipynb #aa324f4e
 GAP_FUSION_WEIGHT = 0.5
 
 
@@ -106,7 +106,7 @@ class MultiBranch(Network):
         self.aux = spec.aux
         self.aux_pooling = POOLINGS["max" if spec.aux == "gmp" else "mean"]()
 
-    def normalised(self, features: Tensor) -> Tensor:
+    def normalised(self, features: Tensor, mask: Tensor) -> Tensor:
         return self.normalise(features.flatten(0, 1)).view_as(features)
 
     def heads(self, embeddings: Tensor, mask: Tensor) -> Output:
@@ -120,7 +120,7 @@ class MultiBranch(Network):
         return Output(scores, attention, frames, clips, mask)
 
 
-# %% ../../nbs/models/networks.ipynb #7b4575ca
+# %% ../../nbs/models/networks.ipynb #a5379cc8
 class Standardise(nn.Module):
     """Subtracts each band's `mean` and divides by its `deviation`."""
 
@@ -136,7 +136,8 @@ class Relative(nn.Module):
     """Subtracts each clip's mean level, and keeps what is within 60 dB under it."""
 
     def forward(self, features: Tensor) -> Tensor:
-        return (features - mean_spectrum(features).mean(2, keepdim=True)).clamp_(min=-60) / 12
+        level = mean_spectrum(features).mean(2, keepdim=True)
+        return (features - level).clamp_(min=-60).where(audible(features), -60) / 12
 
 
 @dataclass(frozen=True)
@@ -166,6 +167,12 @@ class FramePooling(Network):
         nn.init.normal_(self.classify.weight, std=0.01)
         nn.init.zeros_(self.classify.bias)
         self.pooling = POOLINGS[spec.pooling](spec.classes, self.encoder.width)
+
+    def normalised(self, features: Tensor, mask: Tensor) -> Tensor:
+        if isinstance(self.normalise, Relative):
+            frames = torch.arange(mask.shape[1], device=mask.device) % mask.sum(1, keepdim=True)
+            features = features[torch.arange(len(mask), device=mask.device)[:, None], frames]
+        return self.normalise(features)
 
     def heads(self, embeddings: Tensor, mask: Tensor) -> Output:
         frames = self.classify(embeddings)

@@ -60,7 +60,7 @@ def hold(folder: Path) -> Iterator[None]:
         yield
 
 
-# %% ../../nbs/training/experiment.ipynb #d9f03ccb
+# %% ../../nbs/training/experiment.ipynb #78eca3d7
 @contextmanager
 def _naming(variant: str) -> Iterator[None]:
     try:
@@ -79,7 +79,11 @@ def _plan(settings: Mapping[str, Any], launcher: Local | Slurm) -> tuple[Plan, d
         plan = make_plan(config.model_copy(update={"device": "cpu", "size": size}))
     else:
         plan = make_plan(config)
-    settled = {n: plan.settings[n] for n in ("dataset", "size", "separator") if n in plan.settings}
+    settled = {
+        n: plan.settings[n]
+        for n in ("dataset", "size", "separator", "embeddings")
+        if n in plan.settings
+    }
     return plan, config.model_dump(exclude_none=True) | settled
 
 

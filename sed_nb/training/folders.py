@@ -74,7 +74,7 @@ def new_folder(name: str) -> Path:
     return folder
 
 
-# %% ../../nbs/training/folders.ipynb #a37aa822
+# %% ../../nbs/training/folders.ipynb #47dd5c0e
 _PLACES = ("device", "dataset", "separator")
 
 
@@ -104,6 +104,8 @@ def _difference(folder: Path, settings: dict[str, Any], data: dict[str, Any]) ->
     if record["fingerprint"] != data["fingerprint"]:
         if "runs" in saved:
             return "holds an ensemble of other runs by the same names"
+        if record["fingerprint"].split("+")[0] == data["fingerprint"].split("+")[0]:
+            return "holds a run with other pretrained embeddings"
         return "holds a run on other recordings or labels"
     if record.get("separator") != data.get("separator"):
         used = saved.get("separator")

@@ -53,7 +53,7 @@ def typed(value: object) -> str:
     return str(value).lower() if isinstance(value, bool | None) else str(value)
 
 
-# %% ../../nbs/training/variants.ipynb #e769eb44
+# %% ../../nbs/training/variants.ipynb #272d9f27
 def folder_name(variant: str, seed: int | str) -> str:
     """As `gap_0` for a named variant, or `aux-gap_sedb-true_0` for a point of a grid."""
     words = variant.replace(", ", "_").replace(",", "+")
@@ -61,7 +61,7 @@ def folder_name(variant: str, seed: int | str) -> str:
 
 
 def _label(name: str, value: object) -> str:
-    is_path = name in ("dataset", "separator")
+    is_path = name in ("dataset", "separator", "embeddings")
     return f"{name}={PurePath(typed(value)).name if is_path else typed(value)}"
 
 

@@ -1,0 +1,86 @@
+"""Our own recipe, and its parts in the other recipes."""
+
+import numpy as np
+import pytest
+import soundfile as sf
+import torch
+
+import sed_nb
+from sed_nb.core.errors import UserError
+from sed_nb.data.demo import ensure_demo
+from sed_nb.data.features import FRONT_ENDS, ClipFormat
+from sed_nb.data.perturb import PERTURBATIONS, Batch, Perturb
+
+PARTS = {"augment": ",".join(PERTURBATIONS), "optimiser": "muon", "decoding": "nudged"}
+
+
+@pytest.fixture(scope="module")
+def few(tmp_path_factory):
+    ensure_demo(folder := tmp_path_factory.mktemp("data") / "few", scale=0.02)
+    return folder
+
+
+@pytest.fixture
+def train(few, tmp_path):
+    common = {"dataset": few, "steps": 4, "batch": "2,2,2", "clip_seconds": 3, "recipe": "best"}
+    return lambda **settings: sed_nb.train(**common | {"run_dir": tmp_path / "run"} | settings)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"size": "paper", "batch": "1,1,1"},
+        {"batch": "2,0,0"},
+        {"batch": "0,2,0"},
+        {"batch": "0,2,2", "pooling": "power"},
+        {"encoder": "crnn", "front_end": "liu"},
+        {"recipe": "mean_teacher", "encoder": "pyramid", **PARTS},
+        {"recipe": "guided", "aux": "gap", "sedb": True, **PARTS},
+    ],
+    ids=str,
+)
+def test_the_parts_combine(train, settings):
+    run = train(**settings)
+    assert (run.history.filter(like="loss/") > 0).all(axis=None)
+    split = run.split()
+    again = sed_nb.load(run.folder).predict_files(split.paths)
+    assert np.array_equal(again.frame_scores, split.predictions.frame_scores)
+
+
+def test_a_recorders_gain_does_not_matter(train, few):
+    detector = train(steps=30).detector
+    waveform, rate = sf.read(min(few.glob("audio/validation/*.wav")), frames=32000)
+    loud, quiet = (detector.predict(gain * waveform, rate).frame_scores for gain in (1, 0.1))
+    other = detector.predict(waveform[::-1].copy(), rate).frame_scores
+    assert np.abs(loud - quiet).mean() < 0.1 * np.abs(loud - other).mean()
+
+
+def test_it_refuses_the_other_recipes_settings(train):
+    with pytest.raises(UserError, match="would ignore consistency"):
+        train(consistency=1)
+
+
+@pytest.mark.parametrize("front_end", ["mel_20ms", "mel_40ms", "liu"])
+@pytest.mark.parametrize("seed", range(3))
+def test_labels_follow_their_sounds_through_every_perturbation(front_end, seed):
+    """Clips of many lengths, each with a burst of noise 60 dB over its background. One is silent."""
+    rng, form = np.random.default_rng(seed), ClipFormat(FRONT_ENDS[front_end], 4, time_pool=2)
+    lengths = rng.integers(form.frames // 2, form.frames + 1, 12)
+    features, targets = [], torch.zeros(12, form.frames, 1)
+    for clip, length in enumerate(lengths):
+        start = rng.integers(length - 12)
+        targets[clip, start : start + 12] = float(clip > 0)
+        level = (1e-3 + targets[clip, :length, 0]).repeat_interleave(form.grid.hop_samples)
+        noise = torch.tensor(rng.normal(size=len(level)), dtype=torch.float32)
+        features.append(form.features(level * noise * (clip > 0)))
+    batch = Batch(torch.stack(features), form.mask(torch.tensor(lengths)), targets.amax(1), targets)
+    before = batch.features.clone()
+
+    torch.manual_seed(seed)
+    changed = Perturb(list(PERTURBATIONS), form.front_end.grid().hop)(batch)
+    assert changed.features.isfinite().all() and batch.features.equal(before)
+    levels = changed.features.mean(2).unflatten(1, (-1, 2)).amax(2)
+    real, labelled = changed.mask[:, ::2], changed.targets[..., 0] > 0
+    assert not (labelled & ~real).any()
+    for own, inside, heard in zip(levels[1:], labelled[1:], real[1:], strict=True):
+        assert own[inside].quantile(0.15) > own[heard & ~inside].quantile(0.3) + 20
