@@ -11,7 +11,7 @@ from typing import Any
 from ..core.errors import UserError
 from .config import LENGTHS, Config, parse_settings
 
-# %% ../../nbs/training/recipes.ipynb #fc12383c
+# %% ../../nbs/training/recipes.ipynb #b68cd7ab
 _GUIDED = {
     "aux": "none",
     "sedb": False,
@@ -83,10 +83,10 @@ _BEST = {
     "decoding": "nudged",
 }
 _SMALL_BEST = {
-    "steps": 4000,
+    "steps": 3000,
     "batch": (8, 8, 8),
     "learning_rate": 0.004,
-    "channels": (16, 32, 64, 128),
+    "channels": (24, 48, 96, 192),
     "decoding": "nudged",
 }
 
