@@ -41,7 +41,7 @@ def train(few, tmp_path):
 )
 def test_the_parts_combine(train, settings):
     run = train(**settings)
-    assert (run.history.filter(like="loss/") > 0).all(axis=None)
+    assert (run.history.filter(regex="loss/(?!extent)") > 0).all(axis=None)
     split = run.split()
     again = sed_nb.load(run.folder).predict_files(split.paths)
     assert np.array_equal(again.frame_scores, split.predictions.frame_scores)

@@ -220,7 +220,7 @@ def make_plan(config: Config) -> Plan:
     )
 
 
-# %% ../../nbs/training/plan.ipynb #ab7c6eb0
+# %% ../../nbs/training/plan.ipynb #d7f233c6
 def _guided(plan: Plan, clips: dict[Kind, list[Clip]]) -> Guided:
     settings, student = plan.settings, _encoder(plan.settings)
     labelled = [clip for own in clips.values() for clip in own if clip.tags]
@@ -241,7 +241,9 @@ def _method(plan: Plan, clips: dict[Kind, list[Clip]]) -> Objective:
         _encoder(settings), len(plan.parts.classes), settings["pooling"], pretrained=plan.pretrained
     )
     if settings["recipe"] == "best":
-        return NoisyStudent(replace(spec, normalise="level"))
+        labels = [event[0] for clip in clips.get("strong", []) for event in clip.events]
+        timed = [labels.count(label) for label in range(spec.classes)]
+        return NoisyStudent(replace(spec, normalise="level"), timed)
     return MeanTeacher(
         spec, settings["consistency"], settings["exponent_penalty"], settings["keep"]
     )
