@@ -32,6 +32,15 @@ def demo(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="module")
+def few(tmp_path_factory):
+    """A fiftieth of the demo set, made afresh for each test file."""
+    from sed_nb.data.demo import ensure_demo
+
+    ensure_demo(folder := tmp_path_factory.mktemp("data") / "few", scale=0.02)
+    return folder
+
+
 @pytest.fixture(scope="session")
 def tiny_run(demo, tmp_path_factory):
     """A finished run that has learnt a little. No test may change it."""

@@ -7,17 +7,10 @@ import torch
 
 import sed_nb
 from sed_nb.core.errors import UserError
-from sed_nb.data.demo import ensure_demo
 from sed_nb.data.features import FRONT_ENDS, ClipFormat
 from sed_nb.data.perturb import PERTURBATIONS, Batch, Perturb
 
 PARTS = {"augment": ",".join(PERTURBATIONS), "optimiser": "muon", "decoding": "nudged"}
-
-
-@pytest.fixture(scope="module")
-def few(tmp_path_factory):
-    ensure_demo(folder := tmp_path_factory.mktemp("data") / "few", scale=0.02)
-    return folder
 
 
 @pytest.fixture

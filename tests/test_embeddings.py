@@ -19,7 +19,6 @@ from sed_nb.data.audio import stream_audio
 from sed_nb.data.batches import Batches
 from sed_nb.data.cache import FeatureCache
 from sed_nb.data.clips import Clip
-from sed_nb.data.demo import ensure_demo
 from sed_nb.data.embeddings import Embedder, regrid
 from sed_nb.data.features import FRONT_ENDS, ClipFormat
 from sed_nb.data.perturb import Batch, mix, warp
@@ -74,12 +73,6 @@ def whisper(tmp_path_factory):
 @pytest.fixture(scope="module")
 def ast(tmp_path_factory):
     return save_ast(tmp_path_factory.mktemp("encoders") / "AST")
-
-
-@pytest.fixture(scope="module")
-def few(tmp_path_factory):
-    ensure_demo(folder := tmp_path_factory.mktemp("data") / "few", scale=0.02)
-    return folder
 
 
 @pytest.fixture(autouse=True)

@@ -18,7 +18,6 @@ import torch
 import sed_nb
 from sed_nb.core.errors import UserError
 from sed_nb.core.files import cache_folder
-from sed_nb.data.demo import ensure_demo
 from sed_nb.models.pooling import POOLINGS, Pooling
 from sed_nb.training.train import train
 
@@ -27,12 +26,6 @@ TINY = {
     "mean_teacher": {"channels": "4,4,4,4,4,4,4", "augment": "atr,shift", "checkpoint": "best"},
     "best": {"channels": "4,4,8,32"},
 }
-
-
-@pytest.fixture(scope="module")
-def few(tmp_path_factory):
-    ensure_demo(folder := tmp_path_factory.mktemp("data") / "few", scale=0.02)
-    return folder
 
 
 @pytest.fixture(autouse=True)
