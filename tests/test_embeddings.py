@@ -160,8 +160,8 @@ def test_embeddings_stay_on_the_labels_and_are_computed_once(tmp_path, monkeypat
     sf.write(path, 0.5 * np.sin(6000 * time) * (abs(time - 1.5) < 0.5), 16000)
     clip = Clip(Recording(path.name, path, 3, probe(path).digest), 0, 3, (0,), ((0, 1, 2),))
 
-    def batches(embedder):
-        cache = FeatureCache(ClipFormat(FRONT_ENDS["mel_20ms"], 4, 2), 0, embedder=embedder)
+    def batches(embedder, front_end="mel_20ms"):
+        cache = FeatureCache(ClipFormat(FRONT_ENDS[front_end], 4, 2), 0, embedder=embedder)
         return Batches({"strong": [clip]}, {"strong": 32}, 1, cache, CPU, ["ats", "shift_uniform"])
 
     batch, plain = batches(embedder := Loudness())[0], batches(None)[0]
@@ -173,6 +173,8 @@ def test_embeddings_stay_on_the_labels_and_are_computed_once(tmp_path, monkeypat
         assert len(set(changed.targets.argmax(1).flatten().tolist())) > 8
     calls = embedder.calls
     assert batches(embedder)[0].embeddings.equal(batch.embeddings) and embedder.calls == calls
+    batches(embedder, "mel_40ms")
+    assert embedder.calls == calls
     embedder.digest = "other weights"
     batches(embedder)
     assert embedder.calls == 2 * calls
@@ -252,7 +254,10 @@ def test_a_detector_takes_only_its_own_encoder(run, whisper, tmp_path):
 
 def test_a_run_is_not_taken_for_one_with_another_encoder_or_none(few, tmp_path):
     settings = tiny(few, embeddings=save_whisper(tmp_path / "encoder"), run_dir="run", steps=1)
-    train(settings)
+    first = train(settings)
+    assert (
+        train(settings | {"embeddings": save_whisper(tmp_path / "moved")}).metrics == first.metrics
+    )
     save_whisper(tmp_path / "encoder", seed=1)
     for other in (settings, settings | {"embeddings": "none"}):
         with pytest.raises(UserError, match="Nothing was changed"):

@@ -62,9 +62,9 @@ def _write(path: Path, features: Tensor) -> None:
         file.write(_checksum(path, features))
 
 
-# %% ../../nbs/data/cache.ipynb #d2f3dd73
+# %% ../../nbs/data/cache.ipynb #49cfabc5
 class _Content(NamedTuple):
-    key: tuple[object, ...]  # what it depends on, beside the clips and their format
+    key: tuple[object, ...]  # what it depends on, beside the clips
     shape: tuple[int, int]  # for one clip
     compute: Callable[[list[Clip]], Iterator[Tensor]]
 
@@ -103,10 +103,9 @@ class FeatureCache:
             )
 
     def _shard(self, clips: list[Clip], content: _Content, bar: tqdm) -> Tensor:
-        front_end, frames = self.format.front_end, self.format.frames * self.format.time_pool
         separated = [self.foreground.key(c.recording) for c in clips] if self.foreground else []
         name = xxhash.xxh3_128_hexdigest(
-            repr([front_end, frames, *(c.key for c in clips), *separated, *content.key]).encode()
+            repr([*content.key, *(c.key for c in clips), *separated]).encode()
         )
         path, shape = cache_folder() / "features" / f"{name}.v1", (len(clips), *content.shape)
         if (features := _read(path, shape)) is not None:
@@ -131,7 +130,8 @@ class FeatureCache:
     def load(self, clips: Sequence[Clip], device: torch.device, title: str = "") -> list[Tensor]:
         """Each clip's float16 (frames, bands): on `device` while it has room, else on disk."""
         shape = self.format.frames * self.format.time_pool, self.format.front_end.bands
-        return self._load(clips, _Content((), shape, self._features), device, f"Features {title}")
+        content = _Content((self.format.front_end, shape[0]), shape, self._features)
+        return self._load(clips, content, device, f"Features {title}")
 
     def embeddings(
         self, clips: Sequence[Clip], device: torch.device, title: str = ""
@@ -141,7 +141,7 @@ class FeatureCache:
             return [None] * len(clips)
         shape = embedding_rows(self.format), embedder.width
         content = _Content(
-            (embedder.digest, *shape),
+            (embedder.digest, self.format.front_end.sample_rate, self.format.samples, *shape),
             shape,
             lambda shard: (embedder(self._audio(clip), self.format) for clip in shard),
         )

@@ -86,7 +86,7 @@ class Embedder(ABC):
         return time.monotonic() - started
 
 
-# %% ../../nbs/data/embeddings.ipynb #b78b31cc
+# %% ../../nbs/data/embeddings.ipynb #c015e460
 def row_marks(clip: ClipFormat) -> NDArray[np.bool_]:
     """(frames, rows): the row in which each output frame lies."""
     rows = embedding_rows(clip)
@@ -98,4 +98,5 @@ def follow(embeddings: Tensor, marks: NDArray[np.bool_], moved: NDArray[np.bool_
     if np.array_equal(marks, moved):
         return embeddings
     weights = np.add.reduceat(moved, marks.argmax(0), dtype=np.float32) / marks.sum(0)[:, None]
-    return (torch.from_numpy(weights).float().to(embeddings.device) @ embeddings.float()).half()
+    moves = torch.from_numpy(weights).float().to(embeddings.device, non_blocking=True)
+    return (moves @ embeddings.float()).half()

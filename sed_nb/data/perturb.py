@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["PERTURBATIONS", "Batch", "warp", "recolour", "mix", "reverb", "mask_bands", "Perturb"]
 
-# %% ../../nbs/data/perturb.ipynb #c74b83ab
+# %% ../../nbs/data/perturb.ipynb #014d95de
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from .embeddings import regrid
-from .features import audible, mean_spectrum
+from .features import SILENCE, audible, mean_spectrum
 
 
 # %% ../../nbs/data/perturb.ipynb #ebc30e44
@@ -97,7 +97,7 @@ def recolour(batch: Batch) -> Batch:
     return batch._replace(features=changed.where(audible(features), features))
 
 
-# %% ../../nbs/data/perturb.ipynb #8ef60217
+# %% ../../nbs/data/perturb.ipynb #627285bf
 def mix(batch: Batch) -> Batch:
     """Add another clip, and its labels, to half of the clips."""
     features, own = batch.features, torch.arange(len(batch.features), device=batch.mask.device)
@@ -107,7 +107,8 @@ def mix(batch: Batch) -> Batch:
     other = (_uniform(batch, 0, 1).flatten() * peers).long().where(chosen, own)
 
     level = mean_spectrum(features).mean(2, keepdim=True)
-    gain = level - level[other] + _uniform(batch, -5, 5) + _uniform(batch, -5, 5)
+    gain = (level - level[other]) * (level > SILENCE)  # over silence, a clip keeps its own level
+    gain += _uniform(batch, -5, 5) + _uniform(batch, -5, 5)
     added = audible(features)[other] & (other != own)[:, None, None]
     power = _power(features).addcmul_(_power(features[other] + gain), added)
     if (embeddings := batch.embeddings) is not None:
@@ -117,15 +118,16 @@ def mix(batch: Batch) -> Batch:
     return Batch(_decibels(power), mask, tags, targets, embeddings)
 
 
-# %% ../../nbs/data/perturb.ipynb #d44d255b
+# %% ../../nbs/data/perturb.ipynb #23b6e505
 def reverb(batch: Batch, hop: float) -> Batch:
     """Give half of the clips a decaying tail. Their frames are `hop` seconds apart."""
     delays = hop * torch.arange(math.ceil(0.5 / hop), device=batch.mask.device)
     tail = 10 ** (-6 * delays / _uniform(batch, 0.1, 0.7))
     tail *= _power(_uniform(batch, -18, 0)) / tail.sum(2, keepdim=True)
     response = tail * (_uniform(batch, 0, 1) < 0.5) + (delays == 0)
-    power = F.pad(_power(batch.features), (0, 0, len(delays) - 1, 0))
-    wet = F.conv2d(power[None], response.flip(2)[..., None], groups=len(power))[0]
+    floor = 10 ** (SILENCE / 10)  # stands for no sound at all, and so has no echo
+    power = F.pad(_power(batch.features).sub_(floor).relu_(), (0, 0, len(delays) - 1, 0))
+    wet = F.conv2d(power[None], response.flip(2)[..., None], groups=len(power))[0] + floor
     return batch._replace(features=_decibels(wet).where(batch.mask[..., None], batch.features))
 
 

@@ -13,13 +13,14 @@ __all__ = [
     "spacing_decoder",
 ]
 
-# %% ../../nbs/scoring/windows.ipynb #8cc6a46d
+# %% ../../nbs/scoring/windows.ipynb #a69fcb44
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from ..core.events import merge_events
 from ..core.grid import TimeGrid
 from .decode import Decoder
 
@@ -72,17 +73,17 @@ def liu_decoder(events: pd.DataFrame, classes: Sequence[str], grid: TimeGrid) ->
     return Decoder((0.5,) * len(classes), odd_windows(seconds, grid), (0.0,) * len(classes))
 
 
-# %% ../../nbs/scoring/windows.ipynb #fe7c0b97
+# %% ../../nbs/scoring/windows.ipynb #7f15ea0a
 def spacing_decoder(events: pd.DataFrame, classes: Sequence[str], grid: TimeGrid) -> Decoder:
     """A decoder from how long and how far apart the training `events` are."""
-    events = events.sort_values("onset")
+    events = merge_events(events)
     own, onset, offset = (
         events.groupby(["filename", "event_label"]),
         events["onset"],
         events["offset"],
     )
     gaps = onset - own["offset"].shift(), own["onset"].shift(-1) - offset
-    room = pd.concat([offset - onset, *gaps], axis=1).min(axis=1).clip(lower=0)
+    room = pd.concat([offset - onset, *gaps], axis=1).min(axis=1)
     seconds = room.groupby(events["event_label"]).quantile(0.1).reindex(classes).to_numpy(float)
     seconds = np.nan_to_num(seconds, nan=BASELINE_WINDOW).clip(max=3.2)
     thresholds = np.interp(seconds, [0.5, 2], [0.4, 0.1]).round(2)

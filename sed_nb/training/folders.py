@@ -74,8 +74,8 @@ def new_folder(name: str) -> Path:
     return folder
 
 
-# %% ../../nbs/training/folders.ipynb #47dd5c0e
-_PLACES = ("device", "dataset", "separator")
+# %% ../../nbs/training/folders.ipynb #a37aa822
+_PLACES = ("device", "dataset", "separator", "embeddings")
 
 
 def find_obstacle(folder: Path, settings: dict[str, Any], data: dict[str, Any]) -> str | None:

@@ -99,7 +99,7 @@ RECIPES: dict[str, dict[str, dict[str, Any]]] = {
     ]
 }
 
-# %% ../../nbs/training/recipes.ipynb #2d5e5fde
+# %% ../../nbs/training/recipes.ipynb #c7e703dc
 _FOR_ALL = (*LENGTHS, "optimiser")
 
 
@@ -130,6 +130,8 @@ def resolve(config: Config, size: str) -> Config:
     defaults = RECIPES[config.recipe][size] | {"size": size}
     if given.keys() & LENGTHS:
         defaults |= dict.fromkeys(LENGTHS)
+    if config.encoder == "pyramid":
+        defaults["channels"] = RECIPES["best"][size]["channels"]
     if _lacks_exponent(config):
         defaults["exponent_penalty"] = 0.0
     if config.separator and defaults["front_end"] == "huang":  # its upper bands would be empty
