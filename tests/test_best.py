@@ -1,14 +1,19 @@
 """Our own recipe, and its parts in the other recipes."""
 
+import signal
+
 import numpy as np
 import pytest
 import soundfile as sf
 import torch
+from safetensors import safe_open
+from safetensors.torch import save_file
 
 import sed_nb
 from sed_nb.core.errors import UserError
 from sed_nb.data.features import FRONT_ENDS, ClipFormat
 from sed_nb.data.perturb import PERTURBATIONS, Batch, Perturb
+from sed_nb.training.train import train as train_with
 
 PARTS = {"augment": ",".join(PERTURBATIONS), "optimiser": "muon", "decoding": "nudged"}
 
@@ -16,7 +21,8 @@ PARTS = {"augment": ",".join(PERTURBATIONS), "optimiser": "muon", "decoding": "n
 @pytest.fixture
 def train(few, tmp_path):
     common = {"dataset": few, "steps": 4, "batch": "2,2,2", "clip_seconds": 3, "recipe": "best"}
-    return lambda **settings: sed_nb.train(**common | {"run_dir": tmp_path / "run"} | settings)
+    common["run_dir"] = tmp_path / "run"
+    return lambda on_history=None, **settings: train_with(common | settings, on_history)
 
 
 @pytest.mark.parametrize(
@@ -28,13 +34,14 @@ def train(few, tmp_path):
         {"batch": "0,2,2", "pooling": "power"},
         {"encoder": "crnn", "front_end": "liu"},
         {"recipe": "mean_teacher", "encoder": "pyramid", **PARTS},
+        {"recipe": "guided", "encoder": "pyramid"},
         {"recipe": "guided", "aux": "gap", "sedb": True, **PARTS},
     ],
     ids=str,
 )
 def test_the_parts_combine(train, settings):
     run = train(**settings)
-    assert (run.history.filter(regex="loss/(?!extent)") > 0).all(axis=None)
+    assert (run.history.filter(like="loss/") > 0).all(axis=None)
     split = run.split()
     again = sed_nb.load(run.folder).predict_files(split.paths)
     assert np.array_equal(again.frame_scores, split.predictions.frame_scores)
@@ -77,3 +84,16 @@ def test_labels_follow_their_sounds_through_every_perturbation(front_end, seed):
     assert not (labelled & ~real).any()
     for own, inside, heard in zip(levels[1:], labelled[1:], real[1:], strict=True):
         assert own[inside].quantile(0.15) > own[heard & ~inside].quantile(0.3) + 20
+
+
+def test_a_checkpoint_without_a_locator_resumes(train):
+    """Earlier releases wrote such checkpoints."""
+    run = train(steps=60, on_history=lambda history: signal.raise_signal(signal.SIGINT))
+    with safe_open(path := run.folder / "checkpoint.safetensors", "pt") as file:
+        names = file.keys()
+        kept = {name: file.get_tensor(name).clone() for name in names if "locator" not in name}
+        counters = file.metadata()
+    assert len(kept) < len(names) and run.metrics["interrupted"]
+    save_file(kept, path, counters)
+    resumed = train(steps=60)
+    assert resumed.metrics["train_steps"] == 60 and resumed.history["step"].tolist() == [50, 60]

@@ -6,7 +6,6 @@
 __all__ = [
     "CLIP_WEIGHT",
     "SHARPNESS",
-    "EXTENT_WEIGHT",
     "ENOUGH_EVENTS",
     "TEACHING_STARTS",
     "PRIOR_LOGIT",
@@ -21,7 +20,7 @@ from typing import Self
 
 import pandas as pd
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..core.grid import TimeGrid
@@ -30,11 +29,12 @@ from ..data.perturb import Batch
 from ..models.networks import FramePoolingSpec, Network
 from ..scoring.decode import Decoder
 from ..scoring.windows import spacing_decoder
+from .locator import Locator
 from .objective import Objective, Stage, frame_mean
 
-# %% ../../nbs/training/noisy_student.ipynb #c2f3debd
+# %% ../../nbs/training/noisy_student.ipynb #55b7ae39
 CLIP_WEIGHT, SHARPNESS = 0.5, 1.5
-EXTENT_WEIGHT, ENOUGH_EVENTS = 0.1, 50
+ENOUGH_EVENTS = 50
 TEACHING_STARTS = 0.3  # of the way through a run
 PRIOR_LOGIT = -2.5  # most classes are silent in most frames
 
@@ -46,19 +46,20 @@ def _floats(network: Network) -> list[Tensor]:
 class NoisyStudent(Objective):
     """A student, and the average of its weights, which teaches and detects.
 
-    `timed` counts each class's events in the strongly labelled clips.
+    `timed` counts each class's events in the strongly labelled clips, and `weak` says whether
+    there are weakly labelled ones.
     """
 
     criterion = "event_f1"
-    extent_weights: Tensor | None
 
-    def __init__(self, spec: FramePoolingSpec, timed: Sequence[int]) -> None:
+    def __init__(self, spec: FramePoolingSpec, timed: Sequence[int], weak: bool = True) -> None:
         super().__init__()
         self.spec, self.student = spec, spec.build()
         self.student.classify.bias.data.fill_(PRIOR_LOGIT)
         self.teacher = deepcopy(self.student).requires_grad_(False).eval()
-        weights = EXTENT_WEIGHT * (1 - torch.tensor(timed) / ENOUGH_EVENTS).relu()
-        self.register_buffer("extent_weights", weights if weights.any() else None, persistent=False)
+        self.untimed = nn.Buffer((1 - torch.tensor(timed) / ENOUGH_EVENTS).relu(), persistent=False)
+        sizes = spec.encoder.bands, spec.classes, self.student.encoder.time_pool
+        self.locator = Locator(*sizes) if weak and self.untimed.any() else None
 
     @property
     def network(self) -> Network:
@@ -80,6 +81,9 @@ class NoisyStudent(Objective):
         weak = batch.tags[strong:, None].expand(-1, frames, -1)
         tags, targets = [batch.tags], [batch.targets, torch.zeros_like(weak)]
         doubt = [torch.zeros_like(batch.targets), weak]
+        if self.locator is not None:
+            features, mask, _ = batch.inputs(slice(strong, labelled))
+            targets[1] = self.locator.locate(features, mask, batch.tags[strong:])
         if stage.progress >= TEACHING_STARTS and labelled < len(batch.features):
             with torch.no_grad():
                 guess = self.teacher(*batch.inputs(slice(labelled, None)))
@@ -91,19 +95,20 @@ class NoisyStudent(Objective):
         return Batch(features, mask, torch.cat(tags), known, embeddings)
 
     def forward(self, batch: Batch, stage: Stage) -> dict[str, Tensor]:
-        batch = self.perturb(self.label(batch, stage))
-        output, (targets, doubt) = (
-            self.student(*batch.inputs()),
-            batch.targets.chunk(2, 2),
-        )
+        labelled, clean = slice(len(batch.tags)), self.label(batch, stage)
+        batch = self.perturb(clean)
+        output = self.student(*batch.inputs())
+        targets, doubt = batch.targets.chunk(2, 2)
+        trust = 1 - doubt * (1 - self.untimed)
         frames = F.binary_cross_entropy_with_logits(
-            output.frame_logits["main"], targets, 1 - doubt, reduction="none"
+            output.frame_logits["main"], targets, trust, reduction="none"
         )
-        clips = F.binary_cross_entropy_with_logits(output.clip_logits["main"], batch.tags)
+        tags = batch.tags.minimum((targets + doubt).amax(1))  # a warp may have cut an event off
+        clips = F.binary_cross_entropy_with_logits(output.clip_logits["main"], tags)
         losses = {"frames": frame_mean(frames, output.mask), "clips": CLIP_WEIGHT * clips}
-        if self.extent_weights is not None:
-            extent = (output.frame_scores * output.mask).sum(1) / output.mask.sum(1)
-            losses["extent"] = -(self.extent_weights * doubt.amax(1) * (extent + 1e-6).log()).mean()
+        if self.locator is not None:
+            own = Batch(*(part[labelled] for part in clean[:4]))
+            losses["locator"] = self.locator.loss(own, stage.progress)
         return losses
 
     @torch.no_grad()

@@ -220,7 +220,7 @@ def make_plan(config: Config) -> Plan:
     )
 
 
-# %% ../../nbs/training/plan.ipynb #d7f233c6
+# %% ../../nbs/training/plan.ipynb #ab7c6eb0
 def _guided(plan: Plan, clips: dict[Kind, list[Clip]]) -> Guided:
     settings, student = plan.settings, _encoder(plan.settings)
     labelled = [clip for own in clips.values() for clip in own if clip.tags]
@@ -243,7 +243,7 @@ def _method(plan: Plan, clips: dict[Kind, list[Clip]]) -> Objective:
     if settings["recipe"] == "best":
         labels = [event[0] for clip in clips.get("strong", []) for event in clip.events]
         timed = [labels.count(label) for label in range(spec.classes)]
-        return NoisyStudent(replace(spec, normalise="level"), timed)
+        return NoisyStudent(replace(spec, normalise="level"), timed, "weak" in clips)
     return MeanTeacher(
         spec, settings["consistency"], settings["exponent_penalty"], settings["keep"]
     )

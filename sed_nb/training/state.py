@@ -53,7 +53,7 @@ class Counters:
         }
 
 
-# %% ../../nbs/training/state.ipynb #1642ef14
+# %% ../../nbs/training/state.ipynb #a8c7ec02
 @dataclass
 class State:
     """Everything that training changes."""
@@ -84,7 +84,7 @@ class State:
             for key in file.keys():  # noqa: SIM118
                 group, _, name = key.partition("/")
                 groups.setdefault(group, {})[name] = file.get_tensor(key).clone()
-        self.model.load_state_dict(groups["model"])
+        self.model.load_state_dict(self.model.state_dict() | groups["model"])
         self.best_weights = groups["best"]
         moments = {
             index: {
