@@ -91,7 +91,8 @@ def test_a_checkpoint_without_a_locator_resumes(train):
     run = train(steps=60, on_history=lambda history: signal.raise_signal(signal.SIGINT))
     with safe_open(path := run.folder / "checkpoint.safetensors", "pt") as file:
         names = file.keys()
-        kept = {name: file.get_tensor(name).clone() for name in names if "locator" not in name}
+        old = [name for name in names if not name.startswith(("model/locator", "model/marker"))]
+        kept = {name: file.get_tensor(name).clone() for name in old}
         counters = file.metadata()
     assert len(kept) < len(names) and run.metrics["interrupted"]
     save_file(kept, path, counters)

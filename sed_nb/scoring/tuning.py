@@ -16,7 +16,7 @@ __all__ = [
     "nudge",
 ]
 
-# %% ../../nbs/scoring/tuning.ipynb #82d6eda7
+# %% ../../nbs/scoring/tuning.ipynb #a3bd3436
 from collections.abc import Sequence
 
 import numpy as np
@@ -30,7 +30,7 @@ from ..core.scores import Predictions
 from .decode import Decoder
 from .matching import EventArrays, index_names
 from .metrics import Counts, count_matches, tally
-from .windows import odd_windows
+from .windows import fit_to_detections, odd_windows
 
 
 # %% ../../nbs/scoring/tuning.ipynb #aa8ae893
@@ -108,7 +108,7 @@ def tune(reference: Labels, predictions: Predictions, decoder: Decoder) -> Decod
     return _choose(decoder, merit, surface.any((0, 1, 2)), GATES, predictions.grid)
 
 
-# %% ../../nbs/scoring/tuning.ipynb #311b836e
+# %% ../../nbs/scoring/tuning.ipynb #85689ce4
 WIDE_GATES = (0.2, 0.35, 0.5, 0.65, 0.8)
 
 
@@ -121,6 +121,7 @@ def _steps(grid: Sequence[float], settings: Sequence[float]) -> NDArray:
 def nudge(reference: Labels, predictions: Predictions, decoder: Decoder) -> Decoder:
     """`decoder`, moved only for the classes where the `reference` shows a clear gain."""
     if reference.kind != "strong":
+        decoder = fit_to_detections(decoder, reference.tags, predictions)
         return _tune_gates(reference, predictions, decoder)
     steps = _steps(WINDOWS, decoder.windows)[:, None] + _steps(THRESHOLDS, decoder.thresholds)
     steps = steps + 2 * _steps(WIDE_GATES, decoder.gates)[:, None, None]

@@ -11,9 +11,10 @@ __all__ = [
     "odd_windows",
     "liu_decoder",
     "spacing_decoder",
+    "fit_to_detections",
 ]
 
-# %% ../../nbs/scoring/windows.ipynb #a69fcb44
+# %% ../../nbs/scoring/windows.ipynb #8cc6a46d
 from collections.abc import Sequence
 
 import numpy as np
@@ -22,6 +23,7 @@ from numpy.typing import ArrayLike
 
 from ..core.events import merge_events
 from ..core.grid import TimeGrid
+from ..core.scores import Predictions
 from .decode import Decoder
 
 # %% ../../nbs/scoring/windows.ipynb #143a4ecd
@@ -88,3 +90,17 @@ def spacing_decoder(events: pd.DataFrame, classes: Sequence[str], grid: TimeGrid
     seconds = np.nan_to_num(seconds, nan=BASELINE_WINDOW).clip(max=3.2)
     thresholds = np.interp(seconds, [0.5, 2], [0.4, 0.1]).round(2)
     return Decoder(tuple(thresholds.tolist()), odd_windows(seconds, grid), (0.5,) * len(classes))
+
+
+# %% ../../nbs/scoring/windows.ipynb #3955ddd3
+def fit_to_detections(decoder: Decoder, tags: pd.DataFrame, predictions: Predictions) -> Decoder:
+    """`decoder`, with settings from the detections for the classes that it had no events of."""
+    grid, classes = predictions.grid, predictions.classes
+    found = decoder.changed(range(len(classes)), 0.5, 0, 0).decode(predictions).merge(tags)
+    for name, lengths in (found["offset"] - found["onset"]).groupby(found["event_label"]):
+        if (decoder.windows[label := classes.index(name)],) == odd_windows([BASELINE_WINDOW], grid):
+            typical = np.quantile(lengths, 0.5, weights=lengths, method="inverted_cdf")
+            [window] = odd_windows(np.interp([typical], [2, 4], [0.25, 2.5]), grid)
+            threshold = round(float(np.interp(typical, [2, 4], [0.6, 0.1])), 2)
+            decoder = decoder.changed([label], threshold, window)
+    return decoder

@@ -7,6 +7,7 @@ __all__ = [
     "CLIP_WEIGHT",
     "SHARPNESS",
     "ENOUGH_EVENTS",
+    "LOCATING_STEPS",
     "TEACHING_STARTS",
     "PRIOR_LOGIT",
     "NoisyStudent",
@@ -32,14 +33,14 @@ from ..scoring.windows import spacing_decoder
 from .locator import Locator
 from .objective import Objective, Stage, frame_mean
 
-# %% ../../nbs/training/noisy_student.ipynb #55b7ae39
+# %% ../../nbs/training/noisy_student.ipynb #c2f3debd
 CLIP_WEIGHT, SHARPNESS = 0.5, 1.5
-ENOUGH_EVENTS = 50
+ENOUGH_EVENTS, LOCATING_STEPS = 50, 1500
 TEACHING_STARTS = 0.3  # of the way through a run
 PRIOR_LOGIT = -2.5  # most classes are silent in most frames
 
 
-def _floats(network: Network) -> list[Tensor]:
+def _floats(network: nn.Module) -> list[Tensor]:
     return [t for t in (*network.parameters(), *network.buffers()) if t.is_floating_point()]
 
 
@@ -60,6 +61,7 @@ class NoisyStudent(Objective):
         self.untimed = nn.Buffer((1 - torch.tensor(timed) / ENOUGH_EVENTS).relu(), persistent=False)
         sizes = spec.encoder.bands, spec.classes, self.student.encoder.time_pool
         self.locator = Locator(*sizes) if weak and self.untimed.any() else None
+        self.marker = deepcopy(self.locator).requires_grad_(False) if self.locator else None
 
     @property
     def network(self) -> Network:
@@ -81,9 +83,9 @@ class NoisyStudent(Objective):
         weak = batch.tags[strong:, None].expand(-1, frames, -1)
         tags, targets = [batch.tags], [batch.targets, torch.zeros_like(weak)]
         doubt = [torch.zeros_like(batch.targets), weak]
-        if self.locator is not None:
+        if self.marker is not None:
             features, mask, _ = batch.inputs(slice(strong, labelled))
-            targets[1] = self.locator.locate(features, mask, batch.tags[strong:])
+            targets[1] = self.marker.locate(features, mask, batch.tags[strong:])
         if stage.progress >= TEACHING_STARTS and labelled < len(batch.features):
             with torch.no_grad():
                 guess = self.teacher(*batch.inputs(slice(labelled, None)))
@@ -108,13 +110,17 @@ class NoisyStudent(Objective):
         losses = {"frames": frame_mean(frames, output.mask), "clips": CLIP_WEIGHT * clips}
         if self.locator is not None:
             own = Batch(*(part[labelled] for part in clean[:4]))
-            losses["locator"] = self.locator.loss(own, stage.progress)
+            losses["locator"] = self.locator.loss(
+                own, max(stage.progress, stage.step / LOCATING_STEPS)
+            )
         return losses
 
     @torch.no_grad()
     def after_step(self, stage: Stage) -> None:
         share = 1 / min(stage.step + 1, stage.horizon(math.inf))
         torch._foreach_lerp_(_floats(self.teacher), _floats(self.student), share)
+        if self.locator and self.marker and stage.step < LOCATING_STEPS:
+            torch._foreach_copy_(_floats(self.marker), _floats(self.locator))
 
     def rate(self, stage: Stage) -> float:
         """Up over the first twentieth of the run, and down over the last three fifths."""
