@@ -17,8 +17,9 @@ __all__ = [
     "init",
 ]
 
-# %% ../../nbs/cli/commands.ipynb #bcafe1b3
+# %% ../../nbs/cli/commands.ipynb #971adc79
 import json
+import shlex
 import sys
 from argparse import Namespace
 from typing import Any
@@ -102,7 +103,7 @@ def evaluate(args: Namespace) -> int:
     return 0
 
 
-# %% ../../nbs/cli/commands.ipynb #027f0d0f
+# %% ../../nbs/cli/commands.ipynb #a4365920
 def data_check(args: Namespace) -> int:
     """Print a data set's audit. The status is 1 if there is a problem to mend."""
     from sed_nb.data.audit import check
@@ -118,9 +119,8 @@ def data_add(args: Namespace) -> int:
     from sed_nb.data.manifest import add_split
 
     split = add_split(args.name, args.audio, args.labels, args.split)
-    print(
-        f"Added {split.name} (labels: {split.kind}) to {args.name}. Check it with: sed-nb data check"
-    )
+    check = shlex.join(["sed-nb", "data", "check", args.name])
+    print(f"Added {split.name} (labels: {split.kind}) to {args.name}. Check it with: {check}")
     return 0
 
 

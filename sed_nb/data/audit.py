@@ -149,7 +149,7 @@ def _nothing_usable(checked: CheckedSplit) -> str:
     return f"The split {split.name} has no usable recording in {split.audio}: {causes}."
 
 
-# %% ../../nbs/data/audit.ipynb #b127e1e8
+# %% ../../nbs/data/audit.ipynb #d73e75ec
 def _inspect(dataset: Dataset, roles: Collection[str], stop_early: bool) -> Audit:
     marks: dict[Split, list[Mark] | None] = {}
     failures: dict[Split, str] = {}
@@ -195,5 +195,5 @@ def audit(dataset: Dataset, roles: Collection[str] = ("train", "tuning", "valida
     if result.ok:
         return result
     first, *rest = result.problems
-    more = f" `sed-nb data check` lists this and {count(len(rest), 'other problem')}."
+    more = f" `sed-nb data check DATASET` lists this and {count(len(rest), 'other problem')}."
     raise UserError(first + more * bool(rest))

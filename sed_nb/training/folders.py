@@ -74,8 +74,9 @@ def new_folder(name: str) -> Path:
     return folder
 
 
-# %% ../../nbs/training/folders.ipynb #a37aa822
+# %% ../../nbs/training/folders.ipynb #47dd5c0e
 _PLACES = ("device", "dataset", "separator", "embeddings")
+_UNSTATED: dict[str, Any] = {"optimiser": "adam"}  # the papers' recipes do not name theirs
 
 
 def find_obstacle(folder: Path, settings: dict[str, Any], data: dict[str, Any]) -> str | None:
@@ -95,7 +96,10 @@ def _is_blank(folder: Path) -> bool:
 
 
 def _difference(folder: Path, settings: dict[str, Any], data: dict[str, Any]) -> str | None:
-    saved, wanted = read_json(folder / CONFIG), json.loads(json.dumps(settings))
+    saved, wanted = (
+        _UNSTATED | read_json(folder / CONFIG),
+        _UNSTATED | json.loads(json.dumps(settings)),
+    )
     names = [n for n in wanted if saved.get(n) != wanted[n] and n not in _PLACES]
     if names:
         changes = (f"{name} is {saved.get(name)}, not {wanted[name]}" for name in names)
