@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ["FeatureCache"]
 
-# %% ../../nbs/data/cache.ipynb #6b5739c5
-from collections.abc import Callable, Iterator, Sequence
+# %% ../../nbs/data/cache.ipynb #513d8a42
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
@@ -19,6 +19,7 @@ from tqdm import tqdm
 
 from ..core.errors import UserError
 from ..core.files import atomic, cache_folder
+from ..core.process import reuse_memory
 from ..core.progress import progress
 from .audio import Waveform
 from .clips import Clip
@@ -40,29 +41,27 @@ def _shards(clips: Sequence[Clip]) -> Iterator[list[Clip]]:
         yield shard
 
 
-# %% ../../nbs/data/cache.ipynb #9f86193a
-def _checksum(path: Path, content: Tensor) -> bytes:
-    digest = xxhash.xxh3_64(path.name.encode())
-    digest.update(content.numpy().data)
-    return digest.digest()
-
-
+# %% ../../nbs/data/cache.ipynb #28bcb920
 def _read(path: Path, shape: tuple[int, int, int]) -> Tensor | None:
     size = 2 * shape[0] * shape[1] * shape[2]
     if not path.is_file() or path.stat().st_size != size + 8:
         return None
     content, checksum = torch.from_file(str(path), False, size + 8, dtype=torch.uint8).split(size)
-    sound = checksum.numpy().tobytes() == _checksum(path, content)
+    (digest := xxhash.xxh3_64(path.name.encode())).update(content.numpy().data)
+    sound = checksum.numpy().tobytes() == digest.digest()
     return content.view(torch.float16).view(shape) if sound else None
 
 
-def _write(path: Path, features: Tensor) -> None:
+def _write(path: Path, rows: Iterable[Tensor]) -> None:
+    digest = xxhash.xxh3_64(path.name.encode())
     with atomic(path) as partial, partial.open("wb") as file:
-        file.write(features.numpy().data)
-        file.write(_checksum(path, features))
+        for row in rows:
+            file.write(content := row.numpy().tobytes())
+            digest.update(content)
+        file.write(digest.digest())
 
 
-# %% ../../nbs/data/cache.ipynb #49cfabc5
+# %% ../../nbs/data/cache.ipynb #d2f3dd73
 class _Content(NamedTuple):
     key: tuple[object, ...]  # what it depends on, beside the clips
     shape: tuple[int, int]  # for one clip
@@ -97,10 +96,16 @@ class FeatureCache:
         return waveform
 
     def _features(self, clips: list[Clip]) -> Iterator[Tensor]:
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            yield from pool.map(
-                lambda clip: self.format.features(torch.from_numpy(self._audio(clip))), clips
-            )
+        threads = torch.get_num_threads()
+        try:  # one clip to a thread, and so one thread to a clip
+            with ThreadPoolExecutor(
+                threads, initializer=torch.set_num_threads, initargs=(1,)
+            ) as pool:
+                yield from pool.map(
+                    lambda clip: self.format.features(torch.from_numpy(self._audio(clip))), clips
+                )
+        finally:
+            torch.set_num_threads(threads)
 
     def _shard(self, clips: list[Clip], content: _Content, bar: tqdm) -> Tensor:
         separated = [self.foreground.key(c.recording) for c in clips] if self.foreground else []
@@ -111,11 +116,13 @@ class FeatureCache:
         if (features := _read(path, shape)) is not None:
             bar.update(len(clips))
             return features
-        rows = []
-        for row in content.compute(clips):
-            rows.append(row)
-            bar.update()
-        _write(path, torch.stack(rows))
+
+        def counted() -> Iterator[Tensor]:
+            for row in content.compute(clips):
+                yield row
+                bar.update()
+
+        _write(path, counted())
         if (features := _read(path, shape)) is None:
             raise UserError(f"{path}: does not read back as it was written. Check the disk.")
         return features
@@ -123,7 +130,7 @@ class FeatureCache:
     def _load(
         self, clips: Sequence[Clip], content: _Content, device: torch.device, title: str
     ) -> list[Tensor]:
-        with progress(None, title.strip(), total=len(clips), unit="clip") as bar:
+        with progress(None, title.strip(), total=len(clips), unit="clip") as bar, reuse_memory():
             shards = (self._shard(shard, content, bar) for shard in _shards(clips))
             return [row for s in shards for row in (s.to(device) if _has_room(device) else s)]
 

@@ -15,20 +15,22 @@ __all__ = [
     "mean_spectrum",
 ]
 
-# %% ../../nbs/data/features.ipynb #33073612
+# %% ../../nbs/data/features.ipynb #ab12cf24
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Literal
 
+import numpy as np
 import torch
+from scipy.sparse import csr_array
 from torch import Tensor
 from torchaudio.functional import melscale_fbanks
 
 from ..core.grid import TimeGrid
 from ..core.registry import Registry
 
-# %% ../../nbs/data/features.ipynb #2622c3d3
+# %% ../../nbs/data/features.ipynb #31e25df7
 FLOOR, SILENCE = 1e-5, -100.0  # as a magnitude, and in decibels
 WINDOWS: dict[str, Callable[..., Tensor]] = {
     "hann": torch.hann_window,
@@ -60,20 +62,20 @@ class FrontEnd:
         return TimeGrid(self.sample_rate, self.hop_length * time_pool)
 
     @cached_property
-    def _filters(self) -> Tensor:
+    def _filters(self) -> csr_array:
         rate, norm = self.sample_rate, "slaney" if self.equal_area else None
-        return melscale_fbanks(
-            self.fft_length // 2 + 1, 0, self.top_hz or rate / 2, self.bands, rate, norm, "slaney"
-        )
+        bins, top = self.fft_length // 2 + 1, self.top_hz or rate / 2
+        return csr_array(melscale_fbanks(bins, 0, top, self.bands, rate, norm, "slaney").T.numpy())
 
     def __call__(self, waveforms: Tensor) -> Tensor:
-        """(..., samples) to (..., samples // hop_length, bands), in decibels."""
-        window = WINDOWS[self.window](self.window_length, device=waveforms.device)
+        """(..., samples) to (..., samples // hop_length, bands), in decibels, on the CPU."""
+        window = WINDOWS[self.window](self.window_length)
         spectra = torch.stft(
             waveforms, self.fft_length, self.hop_length, len(window), window, return_complex=True
         ).mT[..., :-1, :]
-        magnitudes = spectra.real.square().addcmul_(spectra.imag, spectra.imag).sqrt_()
-        decibels = to_decibels(magnitudes @ self._filters.to(waveforms.device))
+        magnitudes = np.abs(spectra.numpy())  # five times as fast as PyTorch's
+        mels = (self._filters @ magnitudes.reshape(-1, spectra.shape[-1]).T).T
+        decibels = to_decibels(torch.from_numpy(mels).contiguous()).view(*spectra.shape[:-1], -1)
         if self.range_db is None:
             return decibels
         return decibels.maximum(decibels.amax((-2, -1), keepdim=True) - self.range_db)

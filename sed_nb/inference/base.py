@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["Source", "Recordings", "OnError", "reader_of", "by_recording", "BaseDetector"]
 
-# %% ../../nbs/inference/base.ipynb #76863d90
+# %% ../../nbs/inference/base.ipynb #06300772
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
@@ -20,6 +20,7 @@ from torch import Tensor
 from ..core.errors import UserError
 from ..core.events import event_table
 from ..core.grid import TimeGrid
+from ..core.process import reuse_memory
 from ..core.progress import progress
 from ..core.scores import Predictions
 from ..data.audio import BLOCK, resample, to_mono
@@ -74,7 +75,7 @@ def by_recording(
             yield iter(())
 
 
-# %% ../../nbs/inference/base.ipynb #03af3afc
+# %% ../../nbs/inference/base.ipynb #63101877
 class BaseDetector(ABC):
     """Finds events of its `classes`, in files or waveforms of any rate and length."""
 
@@ -105,7 +106,7 @@ class BaseDetector(ABC):
     ) -> Iterator[tuple[str, Iterator[Scored]]]:
         single = len(recordings) == 1
         unit = {"unit": " s of audio"} if single else {"unit": "file", "total": len(recordings)}
-        with progress(None, "Detecting", **unit) as bar:
+        with progress(None, "Detecting", **unit) as bar, reuse_memory():
 
             def counted() -> Iterator[tuple[str, Scored]]:
                 for name, window in self.score_recordings(recordings, explain, on_error):

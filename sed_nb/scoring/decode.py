@@ -60,7 +60,7 @@ class Runs(NamedTuple):
         return table.iloc[np.lexsort((self.label, self.start))].reset_index(drop=True)
 
 
-# %% ../../nbs/scoring/decode.ipynb #a792d048
+# %% ../../nbs/scoring/decode.ipynb #6d968f31
 @dataclass(frozen=True)
 class Decoder:
     """A threshold, a median window in seconds and a clip gate for each class."""
@@ -116,19 +116,19 @@ class Decoder:
             columns = [median(*pair) for pair in zip(columns, windows, strict=True)]
         return replace(scores, values=np.stack(columns, 1))
 
-    def active(self, gated: FrameScores) -> NDArray[np.bool_]:
+    def active(self, gated: FrameScores, median: MedianFilter | None = None) -> NDArray[np.bool_]:
         """(classes, frames) decisions, from scores that have been through the gates."""
         windows = gated.grid.length(self.windows)
-        median = MedianFilter(gated.bounds, windows.max())
+        median = median or MedianFilter(gated.bounds, windows.max())
         active = np.ascontiguousarray((gated.values > np.array(self.thresholds, np.float32)).T)
         for row, window in zip(active, windows, strict=True):
             for _ in range(self.passes):
                 row[:] = median.vote(row, window)
         return active
 
-    def runs(self, gated: FrameScores) -> Runs:
-        """The runs of active frames."""
-        return Runs.find(self.active(gated), gated.bounds)
+    def runs(self, gated: FrameScores, median: MedianFilter | None = None) -> Runs:
+        """The runs of active frames. A `median` for these recordings saves making one."""
+        return Runs.find(self.active(gated, median), gated.bounds)
 
     def arrays(self, predictions: Predictions) -> EventArrays:
         """The events in the form that is quickest to score."""

@@ -47,7 +47,7 @@ def index_names(
     return recording, label
 
 
-# %% ../../nbs/scoring/matching.ipynb #6e1b66d9
+# %% ../../nbs/scoring/matching.ipynb #e314b4c5
 @dataclass(frozen=True)
 class EventArrays:
     """An event table with indices in place of names. Every field has shape (events,)."""
@@ -74,9 +74,10 @@ class EventArrays:
 
     def table(self, filenames: Sequence[str], classes: Sequence[str]) -> pd.DataFrame:
         """The event table that these arrays stand for."""
-        names, labels = pd.Index(filenames)[self.recording], pd.Index(classes)[self.label]
-        columns = (names, self.onset, self.offset, labels)
-        return pd.DataFrame(dict(zip(COLUMNS, columns, strict=True))).astype(COLUMNS)
+        names = pd.Index(filenames, COLUMNS["filename"])[self.recording]
+        labels = pd.Index(classes, COLUMNS["event_label"])[self.label]
+        columns = (names, self.onset.astype(float), self.offset.astype(float), labels)
+        return pd.DataFrame(dict(zip(COLUMNS, columns, strict=True)))
 
     def __len__(self) -> int:
         return len(self.onset)

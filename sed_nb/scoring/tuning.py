@@ -16,8 +16,9 @@ __all__ = [
     "nudge",
 ]
 
-# %% ../../nbs/scoring/tuning.ipynb #a3bd3436
+# %% ../../nbs/scoring/tuning.ipynb #82d6eda7
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -26,9 +27,10 @@ from scipy.ndimage import gaussian_filter
 from ..core.events import Labels
 from ..core.grid import TimeGrid
 from ..core.progress import progress
-from ..core.scores import Predictions
+from ..core.scores import FrameScores, Predictions
 from .decode import Decoder
-from .matching import EventArrays, index_names
+from .matching import EventArrays, expand_ranges, index_names
+from .median import MedianFilter
 from .metrics import Counts, count_matches, tally
 from .windows import fit_to_detections, odd_windows
 
@@ -49,10 +51,20 @@ def decoded_counts(reference: Labels, predictions: Predictions, decoder: Decoder
     return count_matches(truth, decoder.arrays(predictions), names, classes)
 
 
-# %% ../../nbs/scoring/tuning.ipynb #75808bf9
+# %% ../../nbs/scoring/tuning.ipynb #1d2fdb54
 THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 WINDOWS = (0.05, 0.1, 0.17, 0.27, 0.42, 0.65, 1.0, 1.5, 2.2, 3.2)  # seconds
 GATES = (0.05, 0.15, 0.25, 0.35)
+
+
+def _live_tracks(gated: FrameScores) -> tuple[FrameScores, NDArray, NDArray]:
+    """Scores of one class, with a recording for each recording and class that passes a threshold."""
+    bounds = gated.bounds
+    peaks = np.maximum.reduceat(gated.values, bounds[:-1].clip(max=bounds[-1] - 1))
+    recording, label = np.nonzero(peaks > np.float32(min(THRESHOLDS)))
+    track, frame = expand_ranges(bounds[recording], bounds[recording + 1])
+    values, durations = gated.values[frame, label[track], None], gated.durations[recording]
+    return FrameScores(values, [""] * len(label), durations, [""], gated.grid), recording, label
 
 
 def f1_surface(
@@ -63,11 +75,16 @@ def f1_surface(
     truth = EventArrays.from_table(reference.events, names, classes)
     surface = np.zeros((len(gates), len(WINDOWS), len(THRESHOLDS), len(classes)))
     for by_window, gate in zip(surface, progress(gates, "Tuning the decoder"), strict=True):
-        gated = predictions.timeline(gate)
-        for by_threshold, window in zip(by_window, odd_windows(WINDOWS, gated.grid), strict=True):
+        tracks, recording, label = _live_tracks(predictions.timeline(gate))
+        for by_threshold, window in zip(by_window, odd_windows(WINDOWS, tracks.grid), strict=True):
+            median = MedianFilter(tracks.bounds, int(tracks.grid.length(window)))
             for f1, threshold in zip(by_threshold, THRESHOLDS, strict=True):
-                runs = decoder.changed(range(len(classes)), threshold, window).runs(gated)
-                f1[:] = count_matches(truth, runs.events(gated), names, classes).f1
+                setting = Decoder((threshold,), (window,), (gate,), decoder.passes)
+                found = setting.runs(tracks, median).events(tracks)
+                found = replace(
+                    found, recording=recording[found.recording], label=label[found.recording]
+                )
+                f1[:] = count_matches(truth, found, names, classes).f1
     return surface
 
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ["SYNC_STEPS", "SAVE_SECONDS", "EVALUATIONS", "EVALUATION_STEPS", "BatchSource", "Loop"]
 
-# %% ../../nbs/training/loop.ipynb #ee88b2ca
+# %% ../../nbs/training/loop.ipynb #4cd3cc65
 import math
 import time
 from collections.abc import Callable
@@ -21,11 +21,11 @@ from accelerate.state import AcceleratorState
 from torch import Tensor, nn
 
 from ..core.errors import UserError
+from ..core.process import deferred_interrupt, reuse_memory
 from ..core.progress import is_leader, progress, say
 from ..models.layers import fast_dtype
 from .muon import OPTIMISERS
 from .objective import Stage, Trainable
-from .process import deferred_interrupt, reuse_memory
 from .ranks import largest, on_leader, world_size
 from .sharing import share_batches
 from .state import Counters, State

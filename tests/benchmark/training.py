@@ -1,0 +1,32 @@
+"""A recipe at the paper's size, made ready for either side to train."""
+
+from pathlib import Path
+
+import torch
+
+from sed_nb.data.batches import Batches
+from sed_nb.data.cache import FeatureCache
+from sed_nb.training.config import parse_settings
+from sed_nb.training.objective import Stage
+from sed_nb.training.plan import make_objective, make_plan
+
+
+def prepare(recipe, device):
+    """Its plan, objective and batches."""
+    settings = {"recipe": recipe, "size": "paper", "dataset": Path("demo").resolve()}
+    plan = make_plan(parse_settings(settings | {"device": device}))
+    clips, cache = plan.clips(), FeatureCache(plan.clip, plan.checked)
+    classes, augment = len(plan.parts.classes), plan.settings["augment"]
+    batches = Batches(clips, plan.quotas, classes, cache, plan.device, augment)
+    return plan, make_objective(plan, clips).to(plan.device), batches
+
+
+def repeat(step, device):
+    """Take one step at each turn, or on a GPU fifty. The first turn warms up."""
+    count, done = 50 if device == "cuda" else 1, 0
+    while True:
+        for _ in range(count):
+            step(Stage(done := done + 1, 0.5, 10_000))
+        if device == "cuda":
+            torch.cuda.synchronize()
+        yield [count]

@@ -1,0 +1,87 @@
+"""The fast path gives what plain float32 PyTorch gives. Nothing here is timed."""
+
+import os
+import subprocess
+import sys
+from copy import deepcopy
+from pathlib import Path
+
+import pytest
+import torch
+from benchmark.plain import plain
+from torch.nn import functional as F
+
+from sed_nb.models.encoders import EncoderSpec
+from sed_nb.models.layers import mixed_precision
+from sed_nb.models.networks import FramePoolingSpec, MultiBranchSpec
+
+CPU, SHARES = torch.device("cpu"), (1.0, 0.5, 0.2)
+PAPER_SIZE = {
+    "student": MultiBranchSpec(EncoderSpec("ps", 64, (160,) * 3), SHARES, "gap"),
+    "teacher": MultiBranchSpec(EncoderSpec("pt", 64, (16, 32, 64, 128, 256)), SHARES),
+    "crnn": FramePoolingSpec(EncoderSpec("crnn", 128, (16, 32, 64, *(128,) * 4)), 3),
+    "pyramid": FramePoolingSpec(EncoderSpec("pyramid", 64, (48, 96, 192, 256)), 3, "linear"),
+}
+# The teacher takes maxima over 20 values, and rounding changes which wins. With means there, it is 0.99.
+LEAST_COSINE = dict.fromkeys(PAPER_SIZE, 0.99) | {"teacher": 0.9}
+
+
+def scores_and_gradient(network, features, tags):
+    output = network(features, torch.ones(features.shape[:2], dtype=bool))
+    losses = [F.binary_cross_entropy_with_logits(own, tags) for own in output.clip_logits.values()]
+    gradients = torch.autograd.grad(sum(losses), list(network.parameters()))
+    scores = output.frame_scores.flatten(), output.clip_logits["main"].sigmoid().flatten()
+    return torch.cat(scores), torch.cat([gradient.flatten() for gradient in gradients])
+
+
+@pytest.mark.parametrize("name", PAPER_SIZE)
+@pytest.mark.parametrize("fast", [False, True], ids=["float32", "mixed"])
+def test_scores_and_gradients_agree_with_plain_float32(name, fast):
+    torch.manual_seed(0)
+    ours = PAPER_SIZE[name].build()
+    theirs = deepcopy(ours) if name == "pyramid" else plain(ours)
+    bands = PAPER_SIZE[name].encoder.bands
+    features, tags = (
+        torch.randn(6, 200, bands) + torch.randn(6, 1, bands),
+        torch.eye(3).repeat(2, 1),
+    )
+
+    expected_scores, expected = scores_and_gradient(theirs, features, tags)
+    with mixed_precision(CPU) if fast else torch.autocast("cpu", enabled=False):
+        scores, gradient = scores_and_gradient(ours, features, tags)
+    assert (scores - expected_scores).abs().max() < (0.02 if fast else 1e-4)
+    assert F.cosine_similarity(gradient, expected, 0) > (LEAST_COSINE[name] if fast else 0.9999)
+    assert gradient.norm() / expected.norm() == pytest.approx(1, abs=0.05 if fast else 1e-3)
+
+
+BARE_MACHINE = """
+import sys, torch, sed_nb
+torch.cpu._is_avx512_bf16_supported = lambda: False
+seen = set()
+torch.nn.modules.module.register_module_forward_hook(
+    lambda layer, _, output: seen.add(output.dtype) if isinstance(layer, torch.nn.Conv2d) else None
+)
+for recipe, augment in [("guided", "shift"), ("mean_teacher", "aps"), ("best", "warp")]:
+    sed_nb.train(recipe=recipe, augment=augment, dataset=sys.argv[1], steps=2, batch="1,1,0")
+assert seen == {torch.float32}, seen
+"""
+
+
+def test_it_trains_without_bfloat16_or_a_compiler(few, tmp_path):
+    bare = os.environ | {
+        "PATH": "",
+        "CC": "/absent",
+        "CXX": "/absent",
+        "ONEDNN_MAX_CPU_ISA": "AVX2",
+    }
+    command = [sys.executable, "-c", BARE_MACHINE, few]
+    result = subprocess.run(command, cwd=tmp_path, env=bare, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr[-3000:]
+
+
+def test_the_benchmark_runs():
+    rows = ["clips", "liu", "f1", "evaluate"]
+    command = [sys.executable, Path(__file__).with_name("benchmark"), *rows, "--scale", "0.01"]
+    result = subprocess.run([*command, "--turns", "1"], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr[-3000:]
+    assert result.stdout.count("×") == 3 and "`sed-nb evaluate`" in result.stdout
