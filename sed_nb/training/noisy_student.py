@@ -33,7 +33,7 @@ from ..scoring.windows import spacing_decoder
 from .locator import Locator
 from .objective import Objective, Stage, frame_mean
 
-# %% ../../nbs/training/noisy_student.ipynb #c2f3debd
+# %% ../../nbs/training/noisy_student.ipynb #55b7ae39
 CLIP_WEIGHT, SHARPNESS = 0.5, 1.5
 ENOUGH_EVENTS, LOCATING_STEPS = 50, 1500
 TEACHING_STARTS = 0.3  # of the way through a run
@@ -97,8 +97,12 @@ class NoisyStudent(Objective):
         return Batch(features, mask, torch.cat(tags), known, embeddings)
 
     def forward(self, batch: Batch, stage: Stage) -> dict[str, Tensor]:
-        labelled, clean = slice(len(batch.tags)), self.label(batch, stage)
-        batch = self.perturb(clean)
+        labelled, batch, located = len(batch.tags), self.label(batch, stage), {}
+        if self.locator is not None:
+            progress = max(stage.progress, stage.step / LOCATING_STEPS)
+            own = Batch(*(part[:labelled] for part in batch[:4]))
+            located["locator"] = self.locator.loss(own, progress)
+        batch = self.perturb(batch)
         output = self.student(*batch.inputs())
         targets, doubt = batch.targets.chunk(2, 2)
         trust = 1 - doubt * (1 - self.untimed)
@@ -107,13 +111,7 @@ class NoisyStudent(Objective):
         )
         tags = batch.tags.minimum((targets + doubt).amax(1))  # a warp may have cut an event off
         clips = F.binary_cross_entropy_with_logits(output.clip_logits["main"], tags)
-        losses = {"frames": frame_mean(frames, output.mask), "clips": CLIP_WEIGHT * clips}
-        if self.locator is not None:
-            own = Batch(*(part[labelled] for part in clean[:4]))
-            losses["locator"] = self.locator.loss(
-                own, max(stage.progress, stage.step / LOCATING_STEPS)
-            )
-        return losses
+        return {"frames": frame_mean(frames, output.mask), "clips": CLIP_WEIGHT * clips} | located
 
     @torch.no_grad()
     def after_step(self, stage: Stage) -> None:
