@@ -6,6 +6,7 @@ import sys
 from copy import deepcopy
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from benchmark.plain import plain
@@ -14,6 +15,9 @@ from torch.nn import functional as F
 from sed_nb.models.encoders import EncoderSpec
 from sed_nb.models.layers import mixed_precision
 from sed_nb.models.networks import FramePoolingSpec, MultiBranchSpec
+from sed_nb.scoring import tuning
+from sed_nb.scoring.decode import Decoder
+from sed_nb.scoring.windows import odd_windows
 
 CPU, SHARES = torch.device("cpu"), (1.0, 0.5, 0.2)
 PAPER_SIZE = {
@@ -52,6 +56,20 @@ def test_scores_and_gradients_agree_with_plain_float32(name, fast):
     assert (scores - expected_scores).abs().max() < (0.02 if fast else 1e-4)
     assert F.cosine_similarity(gradient, expected, 0) > (LEAST_COSINE[name] if fast else 0.9999)
     assert gradient.norm() / expected.norm() == pytest.approx(1, abs=0.05 if fast else 1e-3)
+
+
+@pytest.mark.parametrize("passes", [1, 2])
+def test_tuning_scores_each_setting_as_the_decoder_does(tiny_run, passes):
+    split, gates = tiny_run.split(), [0.0, 0.35, 1.0]
+    scored, count = (split.labels, split.predictions), len(tiny_run.classes)
+    windows = odd_windows(tuning.WINDOWS, split.predictions.grid)
+    surface = tuning.f1_surface(*scored, Decoder(*[(0.5,) * count] * 3, passes), gates)
+    assert surface.any()
+    for gate, window, threshold in np.ndindex(surface.shape[:3]):
+        setting = tuning.THRESHOLDS[threshold], windows[window], gates[gate]
+        decoder = Decoder(*((value,) * count for value in setting), passes)
+        expected = tuning.decoded_counts(*scored, decoder).f1
+        assert np.array_equal(surface[gate, window, threshold], expected)
 
 
 BARE_MACHINE = """
