@@ -56,14 +56,15 @@ def starter_folder() -> Path:
 
 # %% ../../nbs/core/files.ipynb #9b12ebc6
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
+def atomic(path: Path, flush: bool = True) -> Iterator[Path]:
     """Yield a path to write to, which becomes `path` only if the block ends well."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
+        if flush:
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

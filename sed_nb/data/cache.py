@@ -54,7 +54,7 @@ def _read(path: Path, shape: tuple[int, int, int]) -> Tensor | None:
 
 def _write(path: Path, rows: Iterable[Tensor]) -> None:
     digest = xxhash.xxh3_64(path.name.encode())
-    with atomic(path) as partial, partial.open("wb") as file:
+    with atomic(path, flush=False) as partial, partial.open("wb") as file:
         for row in rows:
             file.write(content := row.numpy().tobytes())
             digest.update(content)

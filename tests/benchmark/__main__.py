@@ -32,6 +32,8 @@ ROWS = {
     "f1": ("Event F1, from tables", "ours:event_f1", "sed_eval", "peers:event_f1", None),
     "tuning": ("Event F1, in tuning", "ours:tuning", "sed_eval", "peers:event_f1", None),
     "psds": ("PSDS1 and PSDS2", "ours:psds", "psds_eval", "old_psds:psds", None),
+    "slider": ("A slider's move, for one class", "slider:moves", "", None, "class 0"),
+    "sliders": ("A slider's move, for all classes", "slider:moves", "", None, None),
     "import": ("`import sed_nb`", "commands:python", "", None, "import sed_nb"),
     "help": ("`sed-nb --help`", "commands:command", "", None, "--help"),
     "evaluate": ("`sed-nb evaluate`", "commands:command", "", None, "evaluate truth.tsv 25.tsv"),
