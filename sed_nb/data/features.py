@@ -25,6 +25,7 @@ import numpy as np
 import torch
 from scipy.sparse import csr_array
 from torch import Tensor
+from torch.nn import functional as F
 from torchaudio.functional import melscale_fbanks
 
 from ..core.grid import TimeGrid
@@ -32,6 +33,7 @@ from ..core.registry import Registry
 
 # %% ../../nbs/data/features.ipynb #31e25df7
 FLOOR, SILENCE = 1e-5, -100.0  # as a magnitude, and in decibels
+_CACHED_SAMPLES = 1 << 18  # transformed at a time, so that they stay in the processor's cache
 WINDOWS: dict[str, Callable[..., Tensor]] = {
     "hann": torch.hann_window,
     "hamming": partial(torch.hamming_window, periodic=False),
@@ -67,15 +69,23 @@ class FrontEnd:
         bins, top = self.fft_length // 2 + 1, self.top_hz or rate / 2
         return csr_array(melscale_fbanks(bins, 0, top, self.bands, rate, norm, "slaney").T.numpy())
 
+    @cached_property
+    def _window(self) -> Tensor:
+        spare = self.fft_length - self.window_length
+        return F.pad(WINDOWS[self.window](self.window_length), (spare // 2, spare - spare // 2))
+
+    def _mels(self, frames: Tensor) -> Tensor:
+        spectra = torch.fft.rfft(frames * self._window).flatten(0, -2)
+        magnitudes = np.abs(spectra.numpy())  # five times as fast as PyTorch's
+        return torch.from_numpy(self._filters @ magnitudes.T).T.unflatten(0, frames.shape[:-1])
+
     def __call__(self, waveforms: Tensor) -> Tensor:
         """(..., samples) to (..., samples // hop_length, bands), in decibels, on the CPU."""
-        window = WINDOWS[self.window](self.window_length)
-        spectra = torch.stft(
-            waveforms, self.fft_length, self.hop_length, len(window), window, return_complex=True
-        ).mT[..., :-1, :]
-        magnitudes = np.abs(spectra.numpy())  # five times as fast as PyTorch's
-        mels = (self._filters @ magnitudes.reshape(-1, spectra.shape[-1]).T).T
-        decibels = to_decibels(torch.from_numpy(mels).contiguous()).view(*spectra.shape[:-1], -1)
+        margins = [(0, 0)] * (waveforms.ndim - 1) + [(self.fft_length // 2,) * 2]
+        padded = torch.from_numpy(np.pad(waveforms.numpy(), margins, "reflect"))
+        frames = padded.unfold(-1, self.fft_length, self.hop_length)[..., :-1, :]
+        parts = frames.split(_CACHED_SAMPLES // self.fft_length + 1, -2)
+        decibels = to_decibels(torch.cat([self._mels(part) for part in parts], -2))
         if self.range_db is None:
             return decibels
         return decibels.maximum(decibels.amax((-2, -1), keepdim=True) - self.range_db)
@@ -118,9 +128,7 @@ class ClipFormat:
 
     def features(self, waveform: Tensor) -> Tensor:
         """Float16 (frames × time_pool, bands) of a waveform, cropped or padded with silence."""
-        return self.front_end(
-            torch.nn.functional.pad(waveform, (0, self.samples - len(waveform)))
-        ).half()
+        return self.front_end(F.pad(waveform, (0, self.samples - len(waveform)))).half()
 
     def mask(self, lengths: Tensor) -> Tensor:
         """(clips, frames × time_pool): true where clips of `lengths` output frames are not padding."""

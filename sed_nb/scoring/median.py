@@ -20,7 +20,7 @@ class MedianFilter:
         size = lengths + 2 * margin
         owner = np.repeat(np.arange(len(lengths)), size)
         place = np.arange(len(owner)) - (np.cumsum(size) - size + margin)[owner]
-        self.real = np.flatnonzero((place >= 0) & (place < lengths[owner]))
+        self.real = (place >= 0) & (place < lengths[owner])
         folded = place % (2 * lengths[owner])
         self.mirrored = bounds[owner] + np.minimum(folded, 2 * lengths[owner] - 1 - folded)
 
@@ -33,6 +33,6 @@ class MedianFilter:
         if window == 1:
             return active
         total = np.zeros(len(self.mirrored) + 1, np.int32)
-        np.cumsum(active[self.mirrored], out=total[1:])
+        np.cumsum(active.take(self.mirrored), out=total[1:])
         majority = total[window:] - total[:-window] >= window - window // 2
-        return majority[self.real - window // 2]
+        return majority[self.real[window // 2 :][: len(majority)]]
