@@ -97,9 +97,17 @@ def test_it_trains_without_bfloat16_or_a_compiler(few, tmp_path):
     assert result.returncode == 0, result.stderr[-3000:]
 
 
-def test_the_benchmark_runs():
-    rows = ["clips", "liu", "f1", "evaluate"]
-    command = [sys.executable, Path(__file__).with_name("benchmark"), *rows, "--scale", "0.01"]
-    result = subprocess.run([*command, "--turns", "1"], capture_output=True, text=True)
+def benchmark(script, arguments):
+    command = [sys.executable, Path(__file__).parent / script, *arguments.split()]
+    result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-3000:]
-    assert result.stdout.count("×") == 3 and "`sed-nb evaluate`" in result.stdout
+    return result.stdout
+
+
+def test_the_benchmark_runs():
+    table = benchmark("benchmark", "clips liu f1 slider evaluate --scale 0.01 --turns 1")
+    assert table.count("×") == 3 and "slider" in table and "`sed-nb evaluate`" in table
+
+
+def test_a_job_is_timed_through_each_interface():
+    assert benchmark("benchmark/jobs.py", "--scale 0.05 --until check").count(" GiB") == 3
