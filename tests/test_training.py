@@ -114,16 +114,16 @@ def test_an_interrupted_run_is_usable_and_resumes(few):
 def test_a_full_disk_at_any_write_costs_only_time(few, tmp_path, monkeypatch, fail_at):
     expected = weights(train(tiny(few, run_dir="undisturbed")))
     monkeypatch.setenv("SED_NB_CACHE", str(tmp_path / "cold"))
-    writes, fsync = iter(range(1000)), os.fsync
+    writes, replace = iter(range(1000)), os.replace
 
-    def fill_up(descriptor):
+    def fill_up(partial, path):
         if next(writes) >= fail_at:
-            os.ftruncate(descriptor, 5)
+            os.truncate(partial, 5)
             raise OSError(errno.ENOSPC, "No space left on device")
-        fsync(descriptor)
+        replace(partial, path)
 
     with monkeypatch.context() as full, pytest.raises(OSError, match="No space"):
-        full.setattr(os, "fsync", fill_up)
+        full.setattr(os, "replace", fill_up)
         train(tiny(few, run_dir="run"))
     assert not list(tmp_path.rglob("*.partial"))
     assert weights(train(tiny(few, run_dir="run"))) == expected
