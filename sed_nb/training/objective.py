@@ -6,6 +6,7 @@
 __all__ = ["Stage", "Trainable", "Objective", "frame_mean", "frame_loss"]
 
 # %% ../../nbs/training/objective.ipynb #84e404ca
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -26,6 +27,11 @@ class Stage(NamedTuple):
     step: int
     progress: float  # from 0 to 1
     steps: float  # in the whole run; an estimate if its length is in minutes
+
+    @property
+    def percent(self) -> int:
+        """Whole hundredths of the run that are done."""
+        return math.floor(100 * self.progress + 1e-9)
 
     def horizon(self, paper: float) -> float:
         """Steps over which to average, where the paper takes `paper`."""
