@@ -30,6 +30,7 @@ def train(few, tmp_path):
     [
         {"size": "paper", "batch": "1,1,1"},
         {"batch": "2,0,0"},
+        {"members": 2, "pooling": "power_per_class"},
         {"batch": "0,2,0"},
         {"batch": "0,2,2", "pooling": "power"},
         {"encoder": "crnn", "front_end": "liu"},
@@ -53,6 +54,23 @@ def test_a_recorders_gain_does_not_matter(train, few):
     loud, quiet = (detector.predict(gain * waveform, rate).frame_scores for gain in (1, 0.1))
     other = detector.predict(waveform[::-1].copy(), rate).frame_scores
     assert np.abs(loud - quiet).mean() < 0.1 * np.abs(loud - other).mean()
+
+
+def test_members_differ_and_a_run_stopped_between_them_resumes_exactly(train, tmp_path):
+    def stop(history):
+        signal.raise_signal(signal.SIGINT)
+
+    settings = {"members": 3, "steps": 120, "channels": "4,4,8,8"}
+    assert train(stop, **settings).detector.network.seated == 1  # at step 50, ten into a turn
+    resumed = train(**settings).detector.network
+    whole = train(**settings, run_dir=tmp_path / "whole").detector.network
+    torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
+    weights = torch.stack([member.encoder.from_stem.weight.flatten() for member in whole.members])
+    assert whole.seated == 3 and (weights.corrcoef() - torch.eye(3)).abs().max() < 0.6
+
+
+def test_without_warp_it_hears_the_pitch_as_it_is(train):
+    assert train(augment="mix").detector.spec.shifts == (0,)
 
 
 def test_it_refuses_the_other_recipes_settings(train):
@@ -86,12 +104,13 @@ def test_labels_follow_their_sounds_through_every_perturbation(front_end, seed):
         assert own[inside].quantile(0.15) > own[heard & ~inside].quantile(0.3) + 20
 
 
-def test_a_checkpoint_without_a_locator_resumes(train):
+def test_a_checkpoint_without_a_locator_or_a_committee_resumes(train):
     """Earlier releases wrote such checkpoints."""
     run = train(steps=60, on_history=lambda history: signal.raise_signal(signal.SIGINT))
+    later = "model/locator", "model/marker", "model/committee", "model/turn"
     with safe_open(path := run.folder / "checkpoint.safetensors", "pt") as file:
         names = file.keys()
-        old = [name for name in names if not name.startswith(("model/locator", "model/marker"))]
+        old = [name for name in names if not name.startswith(later)]
         kept = {name: file.get_tensor(name).clone() for name in old}
         counters = file.metadata()
     assert len(kept) < len(names) and run.metrics["interrupted"]

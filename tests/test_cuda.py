@@ -9,11 +9,15 @@ import torch
 from torch import nn
 
 import sed_nb
-from sed_nb.training.objective import Stage
+from sed_nb.training.objective import Stage, Trainable
 from sed_nb.training.replay import Replay
 from sed_nb.training.train import train
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+
+
+class Layers(nn.Sequential, Trainable):
+    pass
 
 
 def gradients(network, batch, stage):
@@ -30,9 +34,9 @@ class Waiting(nn.Module):
 @pytest.mark.parametrize("last", [nn.Tanh(), Waiting()], ids=["recorded", "waits"])
 def test_replayed_steps_equal_ordinary_ones(last):
     torch.manual_seed(0)
-    ours = nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8), last).cuda()
+    ours = Layers(nn.Linear(8, 8), nn.BatchNorm1d(8), last).cuda()
     theirs = deepcopy(ours)
-    replay = Replay(partial(gradients, ours), list(ours.parameters()))
+    replay = Replay(partial(gradients, ours), ours)
     optimiser = torch.optim.SGD([*ours.parameters(), *theirs.parameters()], 0.01)
     for step in range(35):
         batch, stage = (torch.randn(16, 8, device="cuda"), None), Stage(step, step / 1000, 1000)
@@ -44,8 +48,8 @@ def test_replayed_steps_equal_ordinary_ones(last):
 
 
 def test_each_replay_draws_new_random_numbers():
-    network = nn.Sequential(nn.Linear(8, 512), nn.Dropout()).cuda()
-    replay = Replay(partial(gradients, network), list(network.parameters()))
+    network = Layers(nn.Linear(8, 512), nn.Dropout()).cuda()
+    replay = Replay(partial(gradients, network), network)
     batch, losses = [torch.ones(4, 8, device="cuda")], set()
     for step in range(20):
         losses.add(replay(batch, Stage(step, step / 1000, 1000))["loss"].item())
@@ -56,7 +60,7 @@ def test_each_replay_draws_new_random_numbers():
 RECIPES = {
     "guided": {"aux": "gap", "sedb": True},
     "mean_teacher": {"recipe": "mean_teacher"},
-    "best": {"recipe": "best"},
+    "best": {"recipe": "best", "members": 2},
     "best from tags": {"recipe": "best", "batch": "0,8,8"},
 }
 

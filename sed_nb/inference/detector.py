@@ -21,8 +21,8 @@ from .base import BaseDetector, OnError, Recordings
 from .pretrained import Pretrained
 from .sections import Scored
 from .windows import Window, cut_windows
+from ..models.committee import AnyNetwork, NetworkSpec
 from ..models.layers import mixed_precision
-from ..models.networks import Network, NetworkSpec
 from ..scoring.decode import Decoder
 
 # %% ../../nbs/inference/detector.ipynb #2bf307ac
@@ -40,7 +40,7 @@ class Detector(BaseDetector):
     classes: list[str]
     clip: ClipFormat
     spec: NetworkSpec
-    network: Network
+    network: AnyNetwork
     decoder: Decoder
     foreground: Foreground | None = None
     embedder: Pretrained | None = None

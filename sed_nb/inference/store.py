@@ -34,7 +34,7 @@ from .detector import Detector
 from .ensemble import Ensemble
 from .pretrained import Origin, reload_pretrained
 from .separator import Separator
-from ..models.networks import NetworkSpec
+from ..models.committee import NetworkSpec
 from ..models.separator import MaskingNetwork, SeparatorSpec
 from ..scoring.decode import read_decoder, write_decoder
 from ..scoring.fusion import FUSION, Fusion
@@ -121,7 +121,7 @@ def save_detector(detector: Detector, folder: Path) -> None:
     if detector.embedder:
         needs["embeddings"] = asdict(detector.embedder.origin)
     else:
-        del content["network"]["pretrained"]
+        content["network"].pop("pretrained", None)
     if isinstance(detector.foreground, Separator):
         save_separator(detector.foreground, folder / "separator")
         needs["separator"] = detector.foreground.digest

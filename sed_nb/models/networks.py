@@ -5,7 +5,6 @@
 # %% auto #0
 __all__ = [
     "GAP_FUSION_WEIGHT",
-    "NetworkSpec",
     "Output",
     "Network",
     "MultiBranchSpec",
@@ -178,6 +177,3 @@ class FramePooling(Network):
         frames = self.classify(embeddings)
         clip, weights = self.pooling(frames, embeddings, mask)
         return Output(frames.sigmoid(), weights, {"main": frames}, {"main": clip}, mask)
-
-
-NetworkSpec = MultiBranchSpec | FramePoolingSpec

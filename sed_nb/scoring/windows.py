@@ -88,8 +88,11 @@ def spacing_decoder(events: pd.DataFrame, classes: Sequence[str], grid: TimeGrid
     room = pd.concat([offset - onset, *gaps], axis=1).min(axis=1)
     seconds = room.groupby(events["event_label"]).quantile(0.1).reindex(classes).to_numpy(float)
     seconds = np.nan_to_num(seconds, nan=BASELINE_WINDOW).clip(max=3.2)
-    thresholds = np.interp(seconds, [0.5, 2], [0.4, 0.1]).round(2)
-    return Decoder(tuple(thresholds.tolist()), odd_windows(seconds, grid), (0.5,) * len(classes))
+    thresholds, gates = (
+        tuple(np.interp(seconds, [0.5, 2], ends).round(2).tolist())
+        for ends in ([0.3, 0.1], [0.5, 0.35])
+    )
+    return Decoder(thresholds, odd_windows(seconds, grid), gates)
 
 
 # %% ../../nbs/scoring/windows.ipynb #3955ddd3

@@ -111,6 +111,7 @@ class Config(BaseModel):
     consistency: Weight | None = _about("mean_teacher: the weight of agreeing with the teacher")
     exponent_penalty: Weight | None = _about("mean_teacher: L2 weight on the power exponents")
     keep: Literal["student", "teacher"] | None = _about("mean_teacher: which network detects")
+    members: Count | None = _about("best: networks trained in turn, which detect together", le=32)
     checkpoint: Literal["best", "last"] | None = _about("best on the tuning clips, or last")
     decoding: Literal["paper", "tuned", "nudged"] | None = _about(
         "the recipe's rule, tuned per class, or moved only for clear gains"

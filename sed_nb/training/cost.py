@@ -8,24 +8,24 @@ __all__ = ["estimate", "duration"]
 # %% ../../nbs/training/cost.ipynb #f496ccbf
 import time
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils._pytree import tree_map_only
 
+from ..core.process import reuse_memory
 from ..data.embeddings import embedding_rows
 from ..data.perturb import Batch
 from .loop import Loop
-from .objective import Objective
+from .objective import Objective, Stage
 from .plan import Plan, make_objective
-from .state import Counters
+from .replay import WARM_STEPS
 
 
 # %% ../../nbs/training/cost.ipynb #a9dd7698
 class _Noise:
-    """Stands in for a plan's `Batches`, and notes when each is asked for."""
+    """Stands in for a plan's `Batches`."""
 
     def __init__(self, plan: Plan, sizes: dict[Any, int]) -> None:
         self.device, self.quotas, self.sizes = plan.device, plan.quotas, sizes
@@ -42,25 +42,26 @@ class _Noise:
         )
         self.batch = tree_map_only(torch.Tensor, lambda tensor: tensor.to(self.device), batch)
         self.band_statistics = {"mean": torch.zeros(bands), "deviation": torch.ones(bands)}
-        self.times: list[float] = []
 
     def __getitem__(self, step: int) -> Batch:
-        if self.device.type == "cuda":
-            torch.cuda.synchronize()
-        self.times.append(time.monotonic())
         return self.batch
 
 
 def _step_seconds(objective: Objective, noise: Any, threads: int) -> float:
-    before = torch.get_num_threads()
+    before, device = torch.get_num_threads(), torch.get_device_module(noise.device)
+    loop = Loop(objective.to(noise.device).train(), noise, 1e-6, 0.1, dict, Path())
+    warm, timed = (WARM_STEPS + 1, 20) if noise.device.type == "cuda" else (1, 2)
     torch.set_num_threads(threads)
     try:
-        with TemporaryDirectory() as folder:
-            scores, path = {"tuning/tagging_f1": 0.0}, Path(folder, "checkpoint")
-            Loop(objective.to(noise.device), noise, 1e-6, 0.1, scores.copy, path).fit(Counters(4))
+        with reuse_memory():
+            for steps in (warm, timed):
+                started = time.monotonic()
+                for _ in range(steps):
+                    loop.step(Stage(99, 0.99, 100))
+                device.synchronize()
     finally:
         torch.set_num_threads(before)
-    return float(np.diff(noise.times)[1:].mean())  # the first step warms up
+    return (time.monotonic() - started) / timed
 
 
 def estimate(plan: Plan, threads: int | None) -> tuple[float, float]:

@@ -76,7 +76,7 @@ def new_folder(name: str) -> Path:
 
 # %% ../../nbs/training/folders.ipynb #47dd5c0e
 _PLACES = ("device", "dataset", "separator", "embeddings")
-_UNSTATED: dict[str, Any] = {"optimiser": "adam"}  # the papers' recipes do not name theirs
+_UNSTATED: dict[str, Any] = {"optimiser": "adam", "members": 1}  # by the papers' recipes
 
 
 def find_obstacle(folder: Path, settings: dict[str, Any], data: dict[str, Any]) -> str | None:

@@ -114,9 +114,10 @@ class Loop:
             and world_size() == 1
             and not self._accelerator.scaler
         ):
-            self._gradients = Replay(self._gradients, weights)
+            self._gradients = Replay(self._gradients, self.objective)
 
-    def _step(self, stage: Stage) -> None:
+    def step(self, stage: Stage) -> None:
+        """Learn from one batch."""
         self._optimiser.param_groups[0]["lr"] = self.learning_rate * self.objective.rate(stage)
         for norm in self._norms:
             norm.momentum = 1 / stage.horizon(1 / self.norm_momentum)
@@ -168,7 +169,7 @@ class Loop:
         with bar, deferred_interrupt() as interrupt, reuse_memory():
             while counters.stage.progress < 1 and not any(largest(interrupt.is_set())):
                 began = time.monotonic()
-                self._step(counters.stage)
+                self.step(counters.stage)
                 counters.step, now = counters.step + 1, time.monotonic()
                 counters.seconds, counters.stepping_seconds, unsaved = largest(
                     now - origin, counters.stepping_seconds, now - saved

@@ -58,7 +58,9 @@ class Monitor:
             row["tuning/event_f1"] = decoded_counts(
                 self.labels, predictions, detector.decoder
             ).macro.f1
-        if (exponents := detector.network.state_dict().get("pooling.exponent")) is not None:
+        weights = detector.network.state_dict()
+        if found := [weights[name] for name in weights if name.endswith("pooling.exponent")]:
+            exponents = found[0]  # of a committee, the first member's
             names = detector.classes if len(exponents) > 1 else ["all"]
             row |= {f"exponent/{n}": x for n, x in zip(names, exponents.tolist(), strict=True)}
         return row

@@ -15,9 +15,9 @@ __all__ = [
 
 # %% ../../nbs/training/noisy_student.ipynb #15dac0f7
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from copy import deepcopy
-from typing import Self
+from typing import Self, cast
 
 import pandas as pd
 import torch
@@ -27,7 +27,8 @@ from torch.nn import functional as F
 from ..core.grid import TimeGrid
 from ..data.batches import Batches
 from ..data.perturb import Batch
-from ..models.networks import FramePoolingSpec, Network
+from ..models.committee import Committee, CommitteeSpec
+from ..models.networks import Network
 from ..scoring.decode import Decoder
 from ..scoring.windows import spacing_decoder
 from .locator import Locator
@@ -36,7 +37,7 @@ from .objective import Objective, Stage, frame_mean
 # %% ../../nbs/training/noisy_student.ipynb #55b7ae39
 CLIP_WEIGHT, SHARPNESS = 0.5, 1.5
 ENOUGH_EVENTS, LOCATING_STEPS = 50, 1500
-TEACHING_STARTS = 0.3  # of the way through a run
+TEACHING_STARTS = 0.3  # of the way through a turn
 PRIOR_LOGIT = -2.5  # most classes are silent in most frames
 
 
@@ -44,8 +45,12 @@ def _floats(network: nn.Module) -> list[Tensor]:
     return [t for t in (*network.parameters(), *network.buffers()) if t.is_floating_point()]
 
 
+def _copy(source: nn.Module, target: nn.Module) -> None:
+    torch._foreach_copy_(_floats(target), _floats(source))
+
+
 class NoisyStudent(Objective):
-    """A student, and the average of its weights, which teaches and detects.
+    """A student, and the average of its weights, which teaches and joins the committee.
 
     `timed` counts each class's events in the strongly labelled clips, and `weak` says whether
     there are weakly labelled ones.
@@ -53,22 +58,28 @@ class NoisyStudent(Objective):
 
     criterion = "event_f1"
 
-    def __init__(self, spec: FramePoolingSpec, timed: Sequence[int], weak: bool = True) -> None:
+    def __init__(self, spec: CommitteeSpec, timed: Sequence[int], weak: bool = True) -> None:
         super().__init__()
-        self.spec, self.student = spec, spec.build()
-        self.student.classify.bias.data.fill_(PRIOR_LOGIT)
-        self.teacher = deepcopy(self.student).requires_grad_(False).eval()
+        self.spec: CommitteeSpec = spec
+        self.committee, self.turn = (
+            spec.build().requires_grad_(False).eval(),
+            nn.Buffer(torch.tensor(0)),
+        )
+        for member in self.committee.members:
+            member.get_parameter("classify.bias").fill_(PRIOR_LOGIT)
+        self.teacher = deepcopy(cast(Network, self.committee.members[0]))
+        self.student = deepcopy(self.teacher).requires_grad_().train()
         self.untimed = nn.Buffer((1 - torch.tensor(timed) / ENOUGH_EVENTS).relu(), persistent=False)
-        sizes = spec.encoder.bands, spec.classes, self.student.encoder.time_pool
+        sizes = spec.member.encoder.bands, spec.member.classes, self.student.encoder.time_pool
         self.locator = Locator(*sizes) if weak and self.untimed.any() else None
         self.marker = deepcopy(self.locator).requires_grad_(False) if self.locator else None
 
     @property
-    def network(self) -> Network:
-        return self.teacher
+    def network(self) -> Committee:
+        return self.committee
 
     def train(self, mode: bool = True) -> Self:
-        """The teacher stays in evaluation mode."""
+        """The teacher and the committee stay in evaluation mode."""
         self.training = self.student.train(mode).training
         return self
 
@@ -76,6 +87,19 @@ class NoisyStudent(Objective):
         labelled = batches.quotas.keys() - {"none"}
         clips = sum(batches.sizes[kind] for kind in labelled)
         return max(1, clips // sum(batches.quotas[kind] for kind in labelled))
+
+    def in_turn(self, stage: Stage) -> tuple[int, Stage]:
+        """Whose turn it is, and how far that turn has come."""
+        turn, progress = divmod(stage.progress * self.spec.members, 1)
+        steps = stage.steps / self.spec.members
+        return int(turn), Stage(round(progress * steps), progress, steps)
+
+    def teaches(self, stage: Stage) -> bool:
+        """Whether the unlabelled clips are in use."""
+        return self.in_turn(stage)[1].progress >= TEACHING_STARTS
+
+    def phase(self, stage: Stage) -> Hashable:
+        return self.teaches(stage)
 
     def label(self, batch: Batch, stage: Stage) -> Batch:
         """The clips to learn from, all with tags, and with targets followed by their doubt."""
@@ -86,7 +110,7 @@ class NoisyStudent(Objective):
         if self.marker is not None:
             features, mask, _ = batch.inputs(slice(strong, labelled))
             targets[1] = self.marker.locate(features, mask, batch.tags[strong:])
-        if stage.progress >= TEACHING_STARTS and labelled < len(batch.features):
+        if self.teaches(stage) and labelled < len(batch.features):
             with torch.no_grad():
                 guess = self.teacher(*batch.inputs(slice(labelled, None)))
             tags += [(SHARPNESS * guess.clip_logits["main"]).sigmoid()]
@@ -115,14 +139,22 @@ class NoisyStudent(Objective):
 
     @torch.no_grad()
     def after_step(self, stage: Stage) -> None:
-        share = 1 / min(stage.step + 1, stage.horizon(math.inf))
+        turn, own = self.in_turn(stage)
+        member, share = self.committee.members[turn], 1 / min(own.step + 1, own.horizon(math.inf))
+        if turn and turn != self.turn:  # the member still has the weights that it was born with
+            self.turn.fill_(turn)
+            _copy(member, self.student)
+            share = 1
         torch._foreach_lerp_(_floats(self.teacher), _floats(self.student), share)
+        _copy(self.teacher, member)
+        self.committee.seated.fill_(max(1, turn + (own.progress >= 0.5)))
         if self.locator and self.marker and stage.step < LOCATING_STEPS:
-            torch._foreach_copy_(_floats(self.marker), _floats(self.locator))
+            _copy(self.locator, self.marker)
 
     def rate(self, stage: Stage) -> float:
-        """Up over the first twentieth of the run, and down over the last three fifths."""
-        return min(1, 0.02 + stage.progress / 0.05, 0.02 + (1 - stage.progress) / 0.6)
+        """Up over the first twentieth of each turn, and down over its last three fifths."""
+        progress = self.in_turn(stage)[1].progress
+        return min(1, 0.02 + progress / 0.05, 0.02 + (1 - progress) / 0.6)
 
     def decoder(self, events: pd.DataFrame, classes: Sequence[str], grid: TimeGrid) -> Decoder:
         return spacing_decoder(events, classes, grid)

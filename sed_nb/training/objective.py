@@ -7,7 +7,7 @@ __all__ = ["Stage", "Trainable", "Objective", "frame_mean", "frame_loss"]
 
 # %% ../../nbs/training/objective.ipynb #84e404ca
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -16,7 +16,7 @@ from torch.nn import functional as F
 
 from ..core.grid import TimeGrid
 from ..data.perturb import Perturb
-from ..models.networks import Network, NetworkSpec
+from ..models.committee import AnyNetwork, NetworkSpec
 from ..scoring.decode import Decoder
 
 
@@ -64,6 +64,10 @@ class Trainable(nn.Module):
         """The learning rate, as a share of the highest."""
         raise NotImplementedError
 
+    def phase(self, stage: Stage) -> Hashable:
+        """Changes when `forward` does. In between, a GPU may repeat it as at an earlier stage."""
+        return stage.percent
+
     def after_step(self, stage: Stage) -> None:
         """Called when the weights have changed."""
 
@@ -75,7 +79,7 @@ class Objective(Trainable):
     perturb = Perturb()  # what the method applies to a batch before its student hears it
 
     @property
-    def network(self) -> Network:
+    def network(self) -> AnyNetwork:
         """The network that will detect."""
         raise NotImplementedError
 

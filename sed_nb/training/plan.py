@@ -7,8 +7,12 @@ __all__ = [
     "KINDS",
     "PAPER_CLIP_SECONDS",
     "LEAST_STEPS",
+    "TURN_MINUTES",
+    "TURN_HOURS",
+    "MOST_MEMBERS",
     "Plan",
     "auto_size",
+    "auto_members",
     "source_name",
     "make_plan",
     "make_objective",
@@ -39,6 +43,7 @@ from ..inference.pretrained import Pretrained, load_pretrained
 from ..inference.separator import Separator
 from ..inference.store import choose_device, load_separator
 from ..models.attention import disentangled_shares
+from ..models.committee import CommitteeSpec
 from ..models.encoders import ENCODERS, EncoderSpec
 from ..models.networks import FramePoolingSpec, MultiBranchSpec
 from ..models.pooling import POOLINGS
@@ -112,6 +117,7 @@ def _with_separator(data: dict[str, Any], foreground: Foreground) -> dict[str, A
 # %% ../../nbs/training/plan.ipynb #f6fc1bb0
 PAPER_CLIP_SECONDS = 10.0
 LEAST_STEPS = 2500
+TURN_MINUTES, TURN_HOURS, MOST_MEMBERS = 10, 3, 8
 
 
 @dataclass(frozen=True)
@@ -171,6 +177,12 @@ def auto_size(device: torch.device, dataset: Dataset) -> str:
     return "paper" if device.type == "cuda" and not dataset.synthetic else "small"
 
 
+def auto_members(minutes: float | None, labelled_hours: float) -> int:
+    """How many networks `best` trains in a budget of `minutes`, when that is not given."""
+    turn = TURN_MINUTES * max(1, labelled_hours / TURN_HOURS)
+    return min(MOST_MEMBERS, max(1, int((minutes or 0) / turn)))
+
+
 def source_name(given: str | None, dataset: Dataset) -> str:
     """A name for the data set that still finds it from another working folder."""
     named = (
@@ -202,6 +214,10 @@ def make_plan(config: Config) -> Plan:
     if config.recipe == "guided" and config.sedb is None:
         settings["sedb"] = "weak" not in parts.train
     quotas, notes = _quotas(settings, parts)
+    if config.recipe == "best":
+        labelled = (r for kind in quotas if kind != "none" for r in parts.train[kind].recordings)
+        hours = sum(r.duration for r in labelled) / 3600
+        settings.setdefault("members", auto_members(config.minutes, hours))
     longest = max(r.duration for kind in quotas for r in parts.train[kind].recordings)
     settings.setdefault("clip_seconds", min(PAPER_CLIP_SECONDS, float(math.ceil(longest))))
     settings |= {"dataset": source_name(config.dataset, dataset), "device": device.type}
@@ -243,7 +259,9 @@ def _method(plan: Plan, clips: dict[Kind, list[Clip]]) -> Objective:
     if settings["recipe"] == "best":
         labels = [event[0] for clip in clips.get("strong", []) for event in clip.events]
         timed = [labels.count(label) for label in range(spec.classes)]
-        return NoisyStudent(replace(spec, normalise="level"), timed, "weak" in clips)
+        shifts = (-3.0, 3.0) if "warp" in settings["augment"] else (0.0,)  # or pitch may matter
+        committee = CommitteeSpec(replace(spec, normalise="level"), settings["members"], shifts)
+        return NoisyStudent(committee, timed, "weak" in clips)
     return MeanTeacher(
         spec, settings["consistency"], settings["exponent_penalty"], settings["keep"]
     )

@@ -67,9 +67,10 @@ _SMALL_MEAN_TEACHER = {
     "exponent_penalty": 0.01,
     "keep": "teacher",
 }
-_BEST = {
+_BEST: dict[str, Any] = {
     "pooling": "linear",
     "augment": "warp,filter,mix,reverb,mask",
+    "members": None,  # left to the plan, which knows the data
     "steps": 30_000,
     "batch": (24, 24, 48),
     "learning_rate": 0.002,

@@ -7,7 +7,7 @@ __all__ = ["HELD_STEPS", "Gradients", "WARM_STEPS", "stair", "Replay"]
 
 # %% ../../nbs/training/replay.ipynb #24c36976
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -15,15 +15,15 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from .objective import Stage
+from .objective import Stage, Trainable
 
 # %% ../../nbs/training/replay.ipynb #5403d83a
 HELD_STEPS = 250
 
 
-def stair(stage: Stage) -> tuple[int, int]:
+def stair(objective: Trainable, stage: Stage) -> Hashable:
     """Steps on the same stair share a recording."""
-    return stage.percent, stage.step // HELD_STEPS
+    return objective.phase(stage), stage.step // HELD_STEPS
 
 
 # %% ../../nbs/training/replay.ipynb #3929c6a4
@@ -34,7 +34,7 @@ WARM_STEPS = 2
 
 
 class _Recording(NamedTuple):
-    stair: tuple[int, int]
+    stair: Hashable
     graph: torch.cuda.CUDAGraph
     batch: Any
     losses: dict[str, Tensor]
@@ -50,11 +50,11 @@ def _on(stream: torch.cuda.Stream) -> Iterator[None]:
 
 
 class Replay:
-    """Does what `compute` does to the `weights`. Its losses are overwritten by the next call."""
+    """Does what `compute` does to an `objective`. Its losses are overwritten by the next call."""
 
-    def __init__(self, compute: Gradients, weights: Sequence[Tensor]) -> None:
-        self.compute, self.weights, self.stream = compute, weights, torch.cuda.Stream()
-        self.calls, self.waits = 0, False
+    def __init__(self, compute: Gradients, objective: Trainable) -> None:
+        self.compute, self.objective, self.stream = compute, objective, torch.cuda.Stream()
+        self.weights, self.calls, self.waits = list(objective.parameters()), 0, False
         self.recording: _Recording | None = None
 
     def _watched(self, batch: Any, stage: Stage) -> dict[str, Tensor]:
@@ -77,7 +77,8 @@ class Replay:
                 losses = self.compute(batch, stage)
             finally:
                 graph.capture_end()
-        return _Recording(stair(stage), graph, batch, losses, [w.grad for w in self.weights])
+        gradients = [weight.grad for weight in self.weights]
+        return _Recording(stair(self.objective, stage), graph, batch, losses, gradients)
 
     def __call__(self, batch: Any, stage: Stage) -> dict[str, Tensor]:
         self.calls += 1
@@ -85,7 +86,7 @@ class Replay:
             return self._watched(batch, stage)
         if self.waits:
             return self.compute(batch, stage)
-        if self.recording is None or self.recording.stair != stair(stage):
+        if self.recording is None or self.recording.stair != stair(self.objective, stage):
             self.recording = self._record(batch, stage)
         for held, new in zip(tree_leaves(self.recording.batch), tree_leaves(batch), strict=True):
             if held is not None:

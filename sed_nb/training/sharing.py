@@ -15,6 +15,7 @@ from torch import Tensor, distributed, nn
 from torch.utils._pytree import tree_map_only
 
 from ..core.errors import UserError
+from ..models.networks import Network
 from .objective import Trainable
 
 
@@ -95,5 +96,5 @@ def share_batches(objective: Trainable, device: torch.device) -> None:
     for module in objective.modules():
         if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
             module.forward = partial(_pooled_norm, module, module.forward)  # type: ignore[method-assign]
-        elif isinstance(module, type(objective.network)):
+        elif isinstance(module, (Network, type(objective.network))):
             module.forward = partial(_shared, module, module.forward)  # type: ignore[method-assign]

@@ -34,7 +34,7 @@ def steps(recipe, options):
     rates = plan.settings["learning_rate"], plan.settings["norm_momentum"]
     loop = Loop(objective.train(), batches, *rates, dict, Path("unused"))
     with reuse_memory():
-        turns = repeat(loop._step, options.device)
+        turns = repeat(loop.step, options.device)
         yield from islice(turns, 2, None)  # the heap grows for the first three steps
 
 
