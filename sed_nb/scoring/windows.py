@@ -90,7 +90,7 @@ def spacing_decoder(events: pd.DataFrame, classes: Sequence[str], grid: TimeGrid
     seconds = np.nan_to_num(seconds, nan=BASELINE_WINDOW).clip(max=3.2)
     thresholds, gates = (
         tuple(np.interp(seconds, [0.5, 2], ends).round(2).tolist())
-        for ends in ([0.3, 0.1], [0.5, 0.35])
+        for ends in ([0.4, 0.1], [0.5, 0.35])
     )
     return Decoder(thresholds, odd_windows(seconds, grid), gates)
 
