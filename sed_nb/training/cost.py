@@ -20,7 +20,6 @@ from ..data.perturb import Batch
 from .loop import Loop
 from .objective import Objective, Stage
 from .plan import Plan, make_objective
-from .replay import WARM_STEPS
 
 
 # %% ../../nbs/training/cost.ipynb #a9dd7698
@@ -50,7 +49,7 @@ class _Noise:
 def _step_seconds(objective: Objective, noise: Any, threads: int) -> float:
     before, device = torch.get_num_threads(), torch.get_device_module(noise.device)
     loop = Loop(objective.to(noise.device).train(), noise, 1e-6, 0.1, dict, Path())
-    warm, timed = (WARM_STEPS + 1, 20) if noise.device.type == "cuda" else (1, 2)
+    warm, timed = (2, 20) if noise.device.type == "cuda" else (1, 2)
     torch.set_num_threads(threads)
     try:
         with reuse_memory():

@@ -24,14 +24,19 @@ from .objective import Objective, Stage, frame_loss
 
 
 # %% ../../nbs/training/guided.ipynb #f901b4fa
+def _epoch(stage: Stage) -> int:
+    """The epoch of the paper's 100 that this stage stands for."""
+    return math.floor(100 * stage.progress + 1e-9)
+
+
 def decayed_rate(stage: Stage) -> float:
     """The learning rate, as a share of the first."""
-    return 0.8 ** (stage.percent // 10)
+    return 0.8 ** (_epoch(stage) // 10)
 
 
 def trust_in_student(stage: Stage) -> float:
     """The weight of the teacher's loss on the student's tags."""
-    return 1 - 0.997 ** max(0, stage.percent - 5)
+    return 1 - 0.997 ** max(0, _epoch(stage) - 5)
 
 
 # %% ../../nbs/training/guided.ipynb #e25e85a9

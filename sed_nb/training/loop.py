@@ -11,7 +11,6 @@ import time
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -28,7 +27,6 @@ from ..models.layers import fast_dtype
 from .muon import OPTIMISERS
 from .objective import Stage, Trainable
 from .ranks import largest, on_leader, world_size
-from .replay import Gradients, Replay
 from .sharing import share_batches
 from .state import Counters, State
 
@@ -57,14 +55,6 @@ def _accelerator(device: torch.device) -> Accelerator:
     precision = {torch.bfloat16: "bf16", torch.float16: "fp16"}.get(fast_dtype(device), "no")
     ranks = DistributedDataParallelKwargs(static_graph=True)
     return Accelerator(cpu=device.type == "cpu", mixed_precision=precision, kwargs_handlers=[ranks])
-
-
-def _gradients(
-    model: nn.Module, accelerator: Accelerator, batch: Any, stage: Stage
-) -> dict[str, Tensor]:
-    losses = model(batch, stage)
-    accelerator.backward(sum(losses.values()))
-    return {name: loss.detach() for name, loss in losses.items()}
 
 
 def _diverged(step: int) -> UserError:
@@ -108,26 +98,22 @@ class Loop:
         norms = nn.BatchNorm1d | nn.BatchNorm2d | nn.SyncBatchNorm
         self._norms = [module for module in self.objective.modules() if isinstance(module, norms)]
         self._sums: dict[str, Tensor] = {}
-        self._gradients: Gradients = partial(_gradients, self._model, self._accelerator)
-        if (
-            self.batches.device.type == "cuda"
-            and world_size() == 1
-            and not self._accelerator.scaler
-        ):
-            self._gradients = Replay(self._gradients, self.objective)
 
     def step(self, stage: Stage) -> None:
         """Learn from one batch."""
         self._optimiser.param_groups[0]["lr"] = self.learning_rate * self.objective.rate(stage)
         for norm in self._norms:
             norm.momentum = 1 / stage.horizon(1 / self.norm_momentum)
-        losses = self._gradients(self.batches[stage.step], stage)
+        losses = self._model(self.batches[stage.step], stage)
+        self._accelerator.backward(sum(losses.values()))
         if limit := self.objective.max_norm:
             self._accelerator.clip_grad_norm_(self.objective.parameters(), limit)
         self._optimiser.step()
         self._optimiser.zero_grad()
         self.objective.after_step(stage)
-        self._sums = {name: loss + self._sums.get(name, 0) for name, loss in losses.items()}
+        self._sums = {
+            name: loss.detach() + self._sums.get(name, 0) for name, loss in losses.items()
+        }
 
     def _read_losses(self, counters: Counters) -> None:
         for name, total in self._sums.items():

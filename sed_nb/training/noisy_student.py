@@ -15,7 +15,7 @@ __all__ = [
 
 # %% ../../nbs/training/noisy_student.ipynb #15dac0f7
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
 from typing import Self, cast
 
@@ -97,9 +97,6 @@ class NoisyStudent(Objective):
     def teaches(self, stage: Stage) -> bool:
         """Whether the unlabelled clips are in use."""
         return self.in_turn(stage)[1].progress >= TEACHING_STARTS
-
-    def phase(self, stage: Stage) -> Hashable:
-        return self.teaches(stage)
 
     def label(self, batch: Batch, stage: Stage) -> Batch:
         """The clips to learn from, all with tags, and with targets followed by their doubt."""

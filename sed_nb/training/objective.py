@@ -6,8 +6,7 @@
 __all__ = ["Stage", "Trainable", "Objective", "frame_mean", "frame_loss"]
 
 # %% ../../nbs/training/objective.ipynb #84e404ca
-import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -27,11 +26,6 @@ class Stage(NamedTuple):
     step: int
     progress: float  # from 0 to 1
     steps: float  # in the whole run; an estimate if its length is in minutes
-
-    @property
-    def percent(self) -> int:
-        """Whole hundredths of the run that are done."""
-        return math.floor(100 * self.progress + 1e-9)
 
     def horizon(self, paper: float) -> float:
         """Steps over which to average, where the paper takes `paper`."""
@@ -63,10 +57,6 @@ class Trainable(nn.Module):
     def rate(self, stage: Stage) -> float:
         """The learning rate, as a share of the highest."""
         raise NotImplementedError
-
-    def phase(self, stage: Stage) -> Hashable:
-        """Changes when `forward` does. In between, a GPU may repeat it as at an earlier stage."""
-        return stage.percent
 
     def after_step(self, stage: Stage) -> None:
         """Called when the weights have changed."""
