@@ -121,7 +121,7 @@ def save_detector(detector: Detector, folder: Path) -> None:
     if detector.embedder:
         needs["embeddings"] = asdict(detector.embedder.origin)
     else:
-        content["network"].pop("pretrained", None)
+        content["network"].get("member", content["network"]).pop("pretrained", None)
     if isinstance(detector.foreground, Separator):
         save_separator(detector.foreground, folder / "separator")
         needs["separator"] = detector.foreground.digest
