@@ -1,5 +1,6 @@
 """Our own recipe, and its parts in the other recipes."""
 
+import json
 import signal
 
 import numpy as np
@@ -13,6 +14,8 @@ import sed_nb
 from sed_nb.core.errors import UserError
 from sed_nb.data.features import FRONT_ENDS, ClipFormat
 from sed_nb.data.perturb import PERTURBATIONS, Batch, Perturb
+from sed_nb.training.config import parse_settings
+from sed_nb.training.plan import make_plan
 from sed_nb.training.train import train as train_with
 
 PARTS = {"augment": ",".join(PERTURBATIONS), "optimiser": "muon", "decoding": "nudged"}
@@ -117,3 +120,34 @@ def test_a_checkpoint_without_a_locator_or_a_committee_resumes(train):
     save_file(kept, path, counters)
     resumed = train(steps=60)
     assert resumed.metrics["train_steps"] == 60 and resumed.history["step"].tolist() == [50, 60]
+
+
+@pytest.mark.parametrize(
+    ("bfloat16", "settings", "channels"),
+    [
+        (False, {"minutes": 10}, (16, 32, 64, 128)),
+        (True, {"minutes": 10}, (24, 48, 96, 192)),
+        (False, {"steps": 10}, (24, 48, 96, 192)),
+        (False, {"minutes": 10, "channels": "24,48,96,192"}, (24, 48, 96, 192)),
+        (False, {"minutes": 10, "size": "paper"}, (48, 96, 192, 256)),
+    ],
+    ids=str,
+)
+def test_only_a_slow_cpu_against_the_clock_gets_a_narrow_network(
+    few, monkeypatch, bfloat16, settings, channels
+):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: bfloat16)
+    config = parse_settings({"recipe": "best", "dataset": few, "device": "cpu"} | settings)
+    assert tuple(make_plan(config).settings["channels"]) == channels
+
+
+def test_a_run_gates_events_unless_its_decoder_file_is_silent(train):
+    run = train()
+    assert sed_nb.load(run.folder).decoder.gated == "events"
+    content = json.loads((path := run.folder / "decoder.json").read_text())
+    del content["gated"]
+    path.write_text(json.dumps(content))
+    assert sed_nb.load(run.folder).decoder.clip_gates == run.decoder.gates
+    path.write_text(json.dumps(content | {"gated": "frames"}))
+    with pytest.raises(UserError, match="decoder.json.*clips.*events"):
+        sed_nb.load(run.folder)

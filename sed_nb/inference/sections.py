@@ -71,7 +71,7 @@ def _decode_part(
     grid: TimeGrid,
 ) -> NDArray:
     """Rows of class, start, stop and total score, for the runs between frames `first` and `stop`."""
-    origin, gated = held[0].start, stretch(held, classes, grid).timeline(decoder.gates)
+    origin, gated = held[0].start, stretch(held, classes, grid).timeline(decoder.clip_gates)
     part = slice(first - origin, stop - origin)
     runs = Runs.find(decoder.active(gated)[:, part], np.array([0, stop - first]))
     totals = runs.totals(gated.values[part])
@@ -99,6 +99,7 @@ def decode_stream(
             end = int(grid.length(window.duration))
             parts.append(_decode_part(held, done, end, decoder, classes, grid))
             runs, totals = _join(np.concatenate(parts))
+            runs, totals = runs.passing(decoder.event_gates, totals)
             whole = FrameScores(
                 np.zeros(0), [name], np.array([window.duration]), list(classes), grid
             )

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ..core.documents import read_json, reading
 from ..core.errors import UserError
@@ -47,6 +47,15 @@ class Runs(NamedTuple):
         np.cumsum(values, 0, dtype=np.float64, out=running[1:])
         return running[self.stop, self.label] - running[self.start, self.label]
 
+    def confidences(self, totals: NDArray) -> NDArray[np.float64]:
+        """Each run's mean score."""
+        return (totals / (self.stop - self.start)).clip(0, 1)
+
+    def passing(self, gates: ArrayLike, totals: NDArray) -> tuple["Runs", NDArray]:
+        """The runs whose confidence reaches their class's gate, and their totals."""
+        kept = self.confidences(totals) >= np.asarray(gates)[self.label]
+        return Runs(*(column[kept] for column in self)), totals[kept]
+
     def events(self, scores: FrameScores) -> EventArrays:
         """The runs in seconds, on the recordings and the grid of `scores`."""
         recording = scores.bounds.searchsorted(self.start, "right") - 1
@@ -56,19 +65,20 @@ class Runs(NamedTuple):
     def table(self, scores: FrameScores, totals: NDArray) -> pd.DataFrame:
         """An event table in order of recording and time, with mean scores as `confidence`."""
         table = self.events(scores).table(scores.filenames, scores.classes)
-        table["confidence"] = (totals / (self.stop - self.start)).clip(0, 1)
+        table["confidence"] = self.confidences(totals)
         return table.iloc[np.lexsort((self.label, self.start))].reset_index(drop=True)
 
 
 # %% ../../nbs/scoring/decode.ipynb #6d968f31
 @dataclass(frozen=True)
 class Decoder:
-    """A threshold, a median window in seconds and a clip gate for each class."""
+    """A threshold, a median window in seconds and a gate for each class."""
 
     thresholds: tuple[float, ...]
     windows: tuple[float, ...]
     gates: tuple[float, ...]  # 0 lets everything through
     passes: Literal[1, 2] = 1  # of the median filter
+    gated: Literal["clips", "events"] = "clips"  # what the gates judge
 
     def __post_init__(self) -> None:
         if not len(self.thresholds) == len(self.windows) == len(self.gates):
@@ -79,6 +89,18 @@ class Decoder:
             raise UserError("A decoder's windows must last between 0 and 3,600 seconds.")
         if self.passes not in (1, 2):
             raise UserError("A decoder filters in 1 or 2 passes.")
+        if self.gated not in ("clips", "events"):
+            raise UserError('A decoder\'s gates judge "clips" or "events".')
+
+    @property
+    def clip_gates(self) -> tuple[float, ...]:
+        """The clip score that a window needs, for each class."""
+        return self.gates if self.gated == "clips" else (0.0,) * len(self.gates)
+
+    @property
+    def event_gates(self) -> tuple[float, ...]:
+        """The confidence that an event needs, for each class."""
+        return self.gates if self.gated == "events" else (0.0,) * len(self.gates)
 
     def changed(
         self,
@@ -100,15 +122,15 @@ class Decoder:
 
     def _with(self, settings: NDArray) -> "Decoder":
         thresholds, windows, gates = map(tuple, settings.tolist())
-        return Decoder(thresholds, windows, gates, self.passes)
+        return replace(self, thresholds=thresholds, windows=windows, gates=gates)
 
     def reach(self, grid: TimeGrid) -> int:
         """How many frames away a score can still change a decision."""
         return self.passes * int(grid.length(max(self.windows)) // 2)
 
     def filtered(self, predictions: Predictions, detail: str | None = None) -> FrameScores:
-        """The scores that meet the threshold: gated, blended and median-filtered."""
-        scores = predictions.timeline(self.gates, detail)
+        """The scores that meet the threshold: through any clip gates, blended and median-filtered."""
+        scores = predictions.timeline(self.clip_gates, detail)
         windows = scores.grid.length(self.windows)
         median = MedianFilter(scores.bounds, windows.max())
         columns = list(scores.values.T)
@@ -117,7 +139,7 @@ class Decoder:
         return replace(scores, values=np.stack(columns, 1))
 
     def active(self, gated: FrameScores, median: MedianFilter | None = None) -> NDArray[np.bool_]:
-        """(classes, frames) decisions, from scores that have been through the gates."""
+        """(classes, frames) decisions, from scores that have been through the clip gates."""
         windows = gated.grid.length(self.windows)
         median = median or MedianFilter(gated.bounds, windows.max())
         active = np.ascontiguousarray((gated.values > np.array(self.thresholds, np.float32)).T)
@@ -127,17 +149,20 @@ class Decoder:
         return active
 
     def runs(self, gated: FrameScores, median: MedianFilter | None = None) -> Runs:
-        """The runs of active frames. A `median` for these recordings saves making one."""
-        return Runs.find(self.active(gated, median), gated.bounds)
+        """The runs that are events. A `median` for these recordings saves making one."""
+        runs = Runs.find(self.active(gated, median), gated.bounds)
+        if any(self.event_gates):
+            runs, _ = runs.passing(self.event_gates, runs.totals(gated.values))
+        return runs
 
     def arrays(self, predictions: Predictions) -> EventArrays:
         """The events in the form that is quickest to score."""
-        gated = predictions.timeline(self.gates)
+        gated = predictions.timeline(self.clip_gates)
         return self.runs(gated).events(gated)
 
     def decode(self, predictions: Predictions) -> pd.DataFrame:
         """The events as a table. `confidence` is an event's mean frame score."""
-        gated = predictions.timeline(self.gates)
+        gated = predictions.timeline(self.clip_gates)
         runs = self.runs(gated)
         return runs.table(gated, runs.totals(gated.values))
 
@@ -147,7 +172,8 @@ def write_decoder(decoder: Decoder, classes: Sequence[str], folder: Path) -> Non
     """Write `decoder.json`."""
     rows = zip(classes, decoder.thresholds, decoder.windows, decoder.gates, strict=True)
     settings = {name: {"threshold": t, "window": w, "gate": g} for name, t, w, g in rows}
-    write_json(folder / "decoder.json", {"passes": decoder.passes, "classes": settings})
+    content = {"passes": decoder.passes, "gated": decoder.gated, "classes": settings}
+    write_json(folder / "decoder.json", content)
 
 
 def read_decoder(classes: Sequence[str], folder: Path) -> Decoder:
@@ -158,4 +184,4 @@ def read_decoder(classes: Sequence[str], folder: Path) -> Decoder:
             tuple(float(content["classes"][name][setting]) for name in classes)
             for setting in ("threshold", "window", "gate")
         )
-        return Decoder(thresholds, windows, gates, content["passes"])
+        return Decoder(thresholds, windows, gates, content["passes"], content.get("gated", "clips"))

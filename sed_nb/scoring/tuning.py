@@ -70,17 +70,17 @@ def _live_tracks(gated: FrameScores) -> tuple[FrameScores, NDArray, NDArray]:
 def f1_surface(
     reference: Labels, predictions: Predictions, decoder: Decoder, gates: Sequence[float] = GATES
 ) -> NDArray:
-    """Event F1 as (gates, windows, thresholds, classes). The number of passes is `decoder`'s."""
+    """Event F1 as (gates, windows, thresholds, classes). The rest is as in `decoder`."""
     names, classes = predictions.filenames, predictions.classes
     truth = EventArrays.from_table(reference.events, names, classes)
     surface = np.zeros((len(gates), len(WINDOWS), len(THRESHOLDS), len(classes)))
     for by_window, gate in zip(surface, progress(gates, "Tuning the decoder"), strict=True):
-        tracks, recording, label = _live_tracks(predictions.timeline(gate))
+        one = decoder.only([0]).changed([0], gate=gate)
+        tracks, recording, label = _live_tracks(predictions.timeline(one.clip_gates))
         for by_threshold, window in zip(by_window, odd_windows(WINDOWS, tracks.grid), strict=True):
             median = MedianFilter(tracks.bounds, int(tracks.grid.length(window)))
             for f1, threshold in zip(by_threshold, THRESHOLDS, strict=True):
-                setting = Decoder((threshold,), (window,), (gate,), decoder.passes)
-                found = setting.runs(tracks, median).events(tracks)
+                found = one.changed([0], threshold, window).runs(tracks, median).events(tracks)
                 found = replace(
                     found, recording=recording[found.recording], label=label[found.recording]
                 )
@@ -98,7 +98,7 @@ def _tune_gates(reference: Labels, predictions: Predictions, decoder: Decoder) -
     merit = gaussian_filter(f1, (1, 0), mode="nearest") - _off_centre(THRESHOLDS)[:, None]
     for label in np.flatnonzero(f1.any(0)).tolist():
         decoder = decoder.changed([label], gate=THRESHOLDS[merit[:, label].argmax()])
-    return decoder
+    return replace(decoder, gated="clips")
 
 
 def _choose(

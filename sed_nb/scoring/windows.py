@@ -87,12 +87,12 @@ def spacing_decoder(events: pd.DataFrame, classes: Sequence[str], grid: TimeGrid
     gaps = onset - own["offset"].shift(), own["onset"].shift(-1) - offset
     room = pd.concat([offset - onset, *gaps], axis=1).min(axis=1)
     seconds = room.groupby(events["event_label"]).quantile(0.1).reindex(classes).to_numpy(float)
-    seconds = np.nan_to_num(seconds, nan=BASELINE_WINDOW).clip(max=3.2)
     thresholds, gates = (
-        tuple(np.interp(seconds, [0.5, 2], ends).round(2).tolist())
-        for ends in ([0.4, 0.1], [0.5, 0.35])
+        tuple(np.nan_to_num(np.interp(seconds, [0.5, 2], ends), nan=untimed).round(2).tolist())
+        for ends, untimed in [([0.4, 0.1], 0.4), ([0.7, 0.3], 0.5)]
     )
-    return Decoder(thresholds, odd_windows(seconds, grid), gates)
+    seconds = np.nan_to_num(seconds, nan=BASELINE_WINDOW).clip(max=3.2)
+    return Decoder(thresholds, odd_windows(seconds, grid), gates, gated="events")
 
 
 # %% ../../nbs/scoring/windows.ipynb #3955ddd3

@@ -81,7 +81,7 @@ def _plan(settings: Mapping[str, Any], launcher: Local | Slurm) -> tuple[Plan, d
         plan = make_plan(config)
     settled = {
         n: plan.settings[n]
-        for n in ("dataset", "size", "separator", "embeddings")
+        for n in ("dataset", "size", "channels", "separator", "embeddings")
         if n in plan.settings
     }
     return plan, config.model_dump(exclude_none=True) | settled

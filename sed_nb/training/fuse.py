@@ -65,6 +65,7 @@ def _weights(value: Any, members: int) -> str | list[float]:
 # %% ../../nbs/training/fuse.ipynb #f6c87cf5
 def _first_decoder(decoders: Sequence[Decoder], method: str, decoding: str) -> Decoder:
     """The members' median settings, whatever their order. The papers' threshold is 0.5."""
+    decoders = [own for own in decoders if own.gated == "clips"] or decoders
     settings = np.sort([[own.thresholds, own.windows, own.gates] for own in decoders], 0)
     middle = settings[(len(decoders) - 1) // 2]
     if decoding != "nudged":
@@ -72,7 +73,9 @@ def _first_decoder(decoders: Sequence[Decoder], method: str, decoding: str) -> D
     if method == "median":
         middle[1:] = 0
     thresholds, windows, gates = map(tuple, middle.tolist())
-    return Decoder(thresholds, windows, gates, min(own.passes for own in decoders))
+    return Decoder(
+        thresholds, windows, gates, min(own.passes for own in decoders), decoders[0].gated
+    )
 
 
 def _aligned(members: Members, split: str, method: str) -> list[Predictions]:

@@ -10,6 +10,7 @@ __all__ = [
     "TURN_MINUTES",
     "TURN_HOURS",
     "MOST_MEMBERS",
+    "NARROW",
     "Plan",
     "auto_size",
     "auto_members",
@@ -45,6 +46,7 @@ from ..inference.store import choose_device, load_separator
 from ..models.attention import disentangled_shares
 from ..models.committee import CommitteeSpec
 from ..models.encoders import ENCODERS, EncoderSpec
+from ..models.layers import fast_dtype
 from ..models.networks import FramePoolingSpec, MultiBranchSpec
 from ..models.pooling import POOLINGS
 from .config import Config
@@ -118,6 +120,7 @@ def _with_separator(data: dict[str, Any], foreground: Foreground) -> dict[str, A
 PAPER_CLIP_SECONDS = 10.0
 LEAST_STEPS = 2500
 TURN_MINUTES, TURN_HOURS, MOST_MEMBERS = 10, 3, 8
+NARROW = (16, 32, 64, 128)  # best's channels, against the clock on a CPU without bfloat16
 
 
 @dataclass(frozen=True)
@@ -205,6 +208,9 @@ def make_plan(config: Config) -> Plan:
     dataset = find_dataset(config.dataset)
     size = config.size or auto_size(device, dataset)
     settings = resolve(config, size).model_dump(exclude={"run_dir"}, exclude_none=True)
+    hurried = config.recipe == "best" and size == "small" and config.minutes
+    if hurried and settings["encoder"] == "pyramid" and fast_dtype(device) == torch.float32:
+        settings["channels"] = config.channels or NARROW
     time_pool = ENCODERS[settings["encoder"]](_encoder(settings)).time_pool
     embedder = load_pretrained(config.embeddings, device) if config.embeddings else None
     if embedder:

@@ -73,7 +73,7 @@ _BY_HAND = "; under the sliders' decoder"
 
 
 class DecodingView(ClipBrowser):
-    """Sliders for each class's threshold, median window and clip gate."""
+    """Sliders for each class's threshold, median window and gate."""
 
     def __init__(self, source: "Run | Review", split: str | None = None) -> None:
         super().__init__()
@@ -85,10 +85,11 @@ class DecodingView(ClipBrowser):
         self.split = control(w.Dropdown, "Split", name="split", options=splits, value=split)
         self.chosen = control(w.Dropdown, "Class", name="class", options=options, index=0)
         longest = max(2.0, np.ceil(1.5 * max(self.decoder.windows)))
+        gate = "Clip gate" if self.decoder.gated == "clips" else "Event gate"
         self.sliders = {
             "threshold": control(w.FloatSlider, "Threshold", name="threshold", max=1, step=0.01),
             "window": control(w.FloatSlider, "Median (s)", name="window", max=longest, step=0.02),
-            "gate": control(w.FloatSlider, "Clip gate", name="gate", max=1, step=0.01),
+            "gate": control(w.FloatSlider, gate, name="gate", max=1, step=0.01),
         }
         self.score, self.hint, self.message = w.HTML().add_class("sed-nb-score"), w.HTML(), w.HTML()
         self.bars, self.reset = Picture("live-scores", savable=False), button("Reset")

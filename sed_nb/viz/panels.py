@@ -15,7 +15,7 @@ from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 
 from ..core.scores import FrameScores
-from .reasons import clip_score
+from .reasons import gate_score
 from .review import Review
 from .rows import class_rows, key_above, margin_text
 from .sound import COLUMNS, peaks
@@ -71,13 +71,14 @@ def draw_attention(ax: Axes, clip: Review, shown: Shown) -> None:
         ax.fill_between(times, _in_lane(row, 0), ridge, color=style["color"], alpha=0.25, lw=0)
         ax.plot(times, ridge, lw=0.9, **style)
     class_rows(ax, shown.names, shown.palette)
-    margin_text(ax, -0.95, "Clip score : gate", size=7.5, c=MUTED)
+    judged = "Clip score" if clip.decoder.gated == "clips" else "Confidence"
+    margin_text(ax, -0.95, f"{judged} : gate", size=7.5, c=MUTED)
 
 
 def draw_gates(ax: Axes, clip: Review, shown: Shown) -> None:
-    """Each class's clip score against its gate, beside its attention."""
+    """Each class's gate and the best score that it met, beside its attention."""
     for row, label in enumerate(clip.indices(shown.names)):
-        score, gate = clip_score(clip, label, *shown.span), clip.decoder.gates[label]
+        score, gate = gate_score(clip, label, *shown.span), clip.decoder.gates[label]
         sign, weight = ("<", "bold") if score < gate else ("≥", "normal")
         score = min(score, max(0, gate - 0.01)) if score < gate else score  # never "0.35 < 0.35"
         margin_text(ax, row, f"{score:.2f} {sign} {gate:.2f}", weight=weight)

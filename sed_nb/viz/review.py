@@ -107,6 +107,11 @@ class Review:
         return self.decoder.decode(self.predictions)
 
     @cached_property
+    def candidates(self) -> pd.DataFrame:
+        """What would be detected with every gate open."""
+        return self.decoder.changed(range(len(self.classes)), gate=0).decode(self.predictions)
+
+    @cached_property
     def counts(self) -> Counts:
         """Counts of events, or of tags where the labels are weak."""
         count = event_counts if self.strong else tag_counts
