@@ -105,7 +105,7 @@ def test_homebench_clips_score_alike_joined_and_one_by_one(shared, tmp_path):
     """
     build = [sys.executable, shared / "homebench/build.py", tmp_path, "--scale", "0.1"]
     subprocess.run([*build, "--splits", "synthetic", "weak", "validation"], check=True)
-    settings = {"aux": "gap", "sedb": True, "steps": 500, "batch": "6,4,0"}
+    settings = {"recipe": "best", "channels": "8,16,32,64", "steps": 400, "batch": "6,4,0"}
     detector = sed_nb.train(dataset=tmp_path, run_dir=tmp_path / "run", **settings).detector
     labels = read_labels(tmp_path / "metadata/validation/validation.tsv")
     labels = labels.select(labels.filenames[:360])

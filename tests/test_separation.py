@@ -69,7 +69,7 @@ def plain(few):
 def listening(few, trained):
     """An SS-SED run, whose separator's own folder has since gone."""
     copy = shutil.copytree(trained.folder, few.with_name("gone"))
-    run = detector(few, separator=copy, steps=50, run_dir=few.with_name("listening"))
+    run = detector(few, separator=copy, steps=150, run_dir=few.with_name("listening"))
     shutil.rmtree(copy)
     return run
 
@@ -202,7 +202,7 @@ def test_features_and_runs_are_told_apart_by_the_separators_weights(few, trained
     for run, separator in [(runs[1], "other"), (runs[1], "none"), (plain, "other")]:
         with pytest.raises(UserError, match="holds a run with (another|no) separator"):
             detector(few, separator=separator, run_dir=run.folder)
-    moved = detector(few, separator=trained.folder, steps=50, run_dir=listening.folder)
+    moved = detector(few, separator=trained.folder, steps=150, run_dir=listening.folder)
     assert moved.metrics == listening.metrics
 
 

@@ -101,7 +101,7 @@ def draw_raw(
     else:
         ax.set(ylim=(-0.03, 1.05), yticks=[0, 1] if branch else [0, 0.5, 1])
     if keyed:
-        _key(ax)
+        _key(ax, clip)
 
 
 def draw_filtered(ax: Axes, clip: Review, shown: Shown, branch: str | None = None) -> None:
@@ -121,7 +121,8 @@ def draw_filtered(ax: Axes, clip: Review, shown: Shown, branch: str | None = Non
             ax.fill_between(times, level, above, color=style["color"], alpha=0.2, lw=0)
 
 
-def _key(ax: Axes) -> None:
+def _key(ax: Axes, clip: Review) -> None:
     """A legend, above the axes, of the three kinds of line."""
-    kinds = {"raw": (0.5, "-"), "gated and filtered": (1.8, "-"), "threshold": (0.8, "--")}
+    thick = "gated and filtered" if clip.decoder.gated == "clips" else "filtered"
+    kinds = {"raw": (0.5, "-"), thick: (1.8, "-"), "threshold": (0.8, "--")}
     key_above(ax, {kind: Line2D([], [], c=MUTED, lw=lw, ls=ls) for kind, (lw, ls) in kinds.items()})
