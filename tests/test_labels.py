@@ -8,7 +8,7 @@ from sed_nb.core.errors import UserError
 from sed_nb.core.events import Labels, event_table
 from sed_nb.data import labels as label_files
 from sed_nb.data.labels import MAX_CLASSES, read_estimates, read_labels
-from sed_nb.data.tables import MAX_BYTES
+from sed_nb.data.labels.tables import MAX_BYTES
 
 FORMATS = ["tsv", "csv", "audacity", "raven"]
 EVENTS = [("0.5", "2.25", "Dog"), ("1200.125", "1300", "Bébé"), ("3.0", "4.75", "Running water")]

@@ -52,10 +52,11 @@ def test_the_package_is_the_export_of_clean_notebooks(tmp_path):
 @pytest.mark.parametrize("layer", LAYERS)
 def test_a_layer_imports_only_from_those_above_it(layer):
     allowed = LAYERS[: LAYERS.index(layer) + 1]
-    for name, text in contents(ROOT, f"sed_nb/{layer}/*.py").items():
+    for name, text in contents(ROOT, f"sed_nb/{layer}/**/*.py").items():
         for node in ast.walk(ast.parse(text)):
             if isinstance(node, ast.ImportFrom) and node.module:
-                parts = ["sed_nb"] * (node.level == 2) + node.module.split(".")
+                package = name.split("/")[: -node.level] if node.level else []
+                parts = package + node.module.split(".")
                 assert parts[0] != "sed_nb" or parts[1] in allowed, (name, node.module)
 
 

@@ -14,8 +14,8 @@ import pandas as pd
 from ..core.errors import UserError, unknown
 from ..core.events import Labels
 from .checks import CheckedSplit, check_split, count
-from .formats import Mark
 from .labels import Spellings, read_marks
+from .labels.formats import Mark
 from .splits import ROLES, Dataset, Split
 
 # %% ../../nbs/data/audit.ipynb #c470efd5

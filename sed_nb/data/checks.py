@@ -12,9 +12,9 @@ from dataclasses import dataclass, field, replace
 
 from ..core.events import Labels
 from .audio import find_audio
-from .formats import Mark
 from .labels import time_error, to_labels
-from .names import match_names, split_suffix
+from .labels.formats import Mark
+from .labels.names import match_names, split_suffix
 from .probe import Recording, probe_all
 from .splits import Split
 from .stems import is_stem

@@ -15,8 +15,8 @@ import pandas as pd
 from ..core.errors import UserError, unknown
 from ..core.events import COLUMNS
 from ..core.files import write_bytes
-from .names import split_suffix
-from .tables import format_rows
+from .labels.names import split_suffix
+from .labels.tables import format_rows
 
 # %% ../../nbs/data/export.ipynb #50c08b46
 FORMATS = ["tsv", "csv", "audacity", "raven"]

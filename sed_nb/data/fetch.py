@@ -32,9 +32,9 @@ from ..core.progress import say
 from .checks import count
 from .demo import ensure_demo
 from .download import Remote, download, unpack
+from .labels.names import fold
+from .labels.tables import Sheet, format_rows
 from .manifest import BUILT_IN, DEMO
-from .names import fold
-from .tables import Sheet, format_rows
 from .youtube import SAMPLE_RATE, Clip, fetch_clips, listed_clips, require_tools
 
 # %% ../../nbs/data/fetch.ipynb #3775c264

@@ -17,11 +17,11 @@ from pathlib import Path
 from ..core.errors import UserError, unknown
 from ..core.events import Kind
 from ..core.files import MANIFEST, atomic, locate, project_root, starter_folder, write_bytes
-from .formats import BLANK
 from .labels import read_labels
-from .names import fold
+from .labels.formats import BLANK
+from .labels.names import fold
+from .labels.tables import Sheet, Table, format_rows, read_text, row_error
 from .splits import PLACES, Dataset, Split, discover, holds_audio, role_of
-from .tables import Sheet, Table, format_rows, read_text, row_error
 
 # %% ../../nbs/data/manifest.ipynb #d0db0501
 _HEADINGS = {

@@ -23,7 +23,7 @@ from typing import Literal, NamedTuple
 
 from ..core.errors import UserError
 from ..core.events import Kind
-from .names import fold, split_suffix
+from .labels.names import fold, split_suffix
 
 # %% ../../nbs/data/splits.ipynb #644d44fc
 Role = Literal["train", "tuning", "validation", "test"]
