@@ -89,7 +89,7 @@ if __name__ == "__main__":
     dataset, folder = map(Path, sys.argv[1:])
     with (
         patch.object(cache, "_write", wraps=cache._write) as cached,
-        patch.object(state, "write_tensors", wraps=state.write_tensors) as saved,
+        patch.object(state, "write_bytes", wraps=state.write_bytes) as saved,
     ):
         seen = scenarios(dataset, folder)
     seen |= {"cached": cached.call_count, "saved": saved.call_count}

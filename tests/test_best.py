@@ -7,8 +7,6 @@ import numpy as np
 import pytest
 import soundfile as sf
 import torch
-from safetensors import safe_open
-from safetensors.torch import save_file
 
 import sed_nb
 from sed_nb.core.errors import UserError
@@ -105,21 +103,6 @@ def test_labels_follow_their_sounds_through_every_perturbation(front_end, seed):
     assert not (labelled & ~real).any()
     for own, inside, heard in zip(levels[1:], labelled[1:], real[1:], strict=True):
         assert own[inside].quantile(0.15) > own[heard & ~inside].quantile(0.3) + 20
-
-
-def test_a_checkpoint_without_a_locator_or_a_committee_resumes(train):
-    """Earlier releases wrote such checkpoints."""
-    run = train(steps=60, on_history=lambda history: signal.raise_signal(signal.SIGINT))
-    later = "model/locator", "model/marker", "model/committee", "model/turn"
-    with safe_open(path := run.folder / "checkpoint.safetensors", "pt") as file:
-        names = file.keys()
-        old = [name for name in names if not name.startswith(later)]
-        kept = {name: file.get_tensor(name).clone() for name in old}
-        counters = file.metadata()
-    assert len(kept) < len(names) and run.metrics["interrupted"]
-    save_file(kept, path, counters)
-    resumed = train(steps=60)
-    assert resumed.metrics["train_steps"] == 60 and resumed.history["step"].tolist() == [50, 60]
 
 
 @pytest.mark.parametrize(

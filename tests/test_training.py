@@ -122,9 +122,10 @@ def test_a_full_disk_at_any_write_costs_only_time(few, tmp_path, monkeypatch, fa
             raise OSError(errno.ENOSPC, "No space left on device")
         replace(partial, path)
 
-    with monkeypatch.context() as full, pytest.raises(OSError, match="No space"):
+    with monkeypatch.context() as full, pytest.raises(OSError, match="No space") as failure:
         full.setattr(os, "replace", fill_up)
         train(tiny(few, run_dir="run"))
+    assert tmp_path in Path(failure.value.filename).parents and "partial" not in str(failure.value)
     assert not list(tmp_path.rglob("*.partial"))
     assert weights(train(tiny(few, run_dir="run"))) == expected
 

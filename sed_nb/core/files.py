@@ -9,6 +9,9 @@ __all__ = [
     "locate",
     "cache_folder",
     "starter_folder",
+    "moved_candidates",
+    "clear_partials",
+    "naming",
     "atomic",
     "write_bytes",
     "write_json",
@@ -17,12 +20,15 @@ __all__ = [
 # %% ../../nbs/core/files.ipynb #5e9f5f12
 import json
 import os
+import re
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
 from platformdirs import user_cache_path
 
 # %% ../../nbs/core/files.ipynb #b3c4033b
@@ -55,19 +61,63 @@ def starter_folder() -> Path:
 
 
 # %% ../../nbs/core/files.ipynb #9b12ebc6
+def moved_candidates(path: Path, near: Iterable[Path]) -> Iterator[Path]:
+    """What exists in or above the folders `near` with the same end as `path`, longest first."""
+    roots = dict.fromkeys(root for folder in near for root in (folder, *folder.parents))
+    for start in range(1, len(path.parts)):
+        yield from filter(os.path.exists, (root.joinpath(*path.parts[start:]) for root in roots))
+
+
+# %% ../../nbs/core/files.ipynb #d9ed3987
+def clear_partials(folder: Path) -> None:
+    """Delete the temporary files in `folder` whose writers have died."""
+    for path in folder.glob(".*.partial"):
+        if match := re.fullmatch(r"(\.[0-9a-f]+)(\.lock)?\.partial", path.name):
+            with suppress(OSError), _locked_partial(folder, match[1]):  # a timeout is an OSError
+                pass
+
+
+@contextmanager
+def _locked_partial(folder: Path, stem: str, wait: bool = False) -> Iterator[Path]:
+    partial, lock = folder / f"{stem}.partial", folder / f"{stem}.lock.partial"
+    held = FileLock(lock, blocking=wait).acquire()
+    try:
+        with held:
+            try:
+                yield partial
+            finally:
+                partial.unlink(missing_ok=True)
+    finally:
+        lock.unlink(missing_ok=True)
+
+
+_clear_partials_once = cache(clear_partials)
+
+
+# %% ../../nbs/core/files.ipynb #5276d365
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Put `path` into an error of the system that names no file, or a temporary one."""
+    try:
+        yield
+    except OSError as error:
+        names = str(error.filename), str(error.filename2)
+        if error.errno and (not error.filename or any(n.endswith(".partial") for n in names)):
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
+
+
 @contextmanager
 def atomic(path: Path, flush: bool = True) -> Iterator[Path]:
     """Yield a path to write to, which becomes `path` only if the block ends well."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
+    _clear_partials_once(path.parent)
+    with naming(path), _locked_partial(path.parent, f".{uuid.uuid4().hex}", wait=True) as partial:
         yield partial
         if flush:
             with partial.open("rb+") as file:
                 os.fsync(file.fileno())
         partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def write_bytes(path: Path, content: bytes) -> None:

@@ -11,13 +11,15 @@ import platform
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+
+from .progress import say
 
 
 # %% ../../nbs/core/process.ipynb #d03e6e86
 @contextmanager
-def deferred_interrupt() -> Iterator[threading.Event]:
-    """Yield an event that an interrupt sets."""
+def deferred_interrupt(message: str) -> Iterator[threading.Event]:
+    """Yield an event that an interrupt sets. The `message` acknowledges it at once."""
     asked = threading.Event()
     if threading.current_thread() is not threading.main_thread():  # which alone gets signals
         yield asked
@@ -27,6 +29,8 @@ def deferred_interrupt() -> Iterator[threading.Event]:
         if asked.is_set():
             raise KeyboardInterrupt
         asked.set()
+        with suppress(RuntimeError):  # the interrupt came in the middle of another write
+            say(message)
 
     previous = signal.signal(signal.SIGINT, ask)
     try:

@@ -11,6 +11,7 @@ import sys
 from collections.abc import Iterable
 from functools import cache
 from typing import Any, TextIO
+from weakref import WeakSet
 
 from tqdm import tqdm
 
@@ -40,6 +41,14 @@ def _stream() -> TextIO:
 
 
 # %% ../../nbs/core/progress.ipynb #6b88deb6
+_BARS: WeakSet[tqdm] = WeakSet()
+
+
+def _close_bars(_: object) -> None:
+    for bar in list(_BARS):
+        bar.close()
+
+
 def is_leader() -> bool:
     """Whether this process is alone, or the first of those that `torchrun` started."""
     return "WORLD_SIZE" not in os.environ or os.environ.get("RANK", "0") == "0"
@@ -50,7 +59,11 @@ def progress(items: Iterable[Any] | None, description: str, **options: Any) -> t
     stream = _stream()
     interval = 0.3 if stream.isatty() or in_live_notebook() else 10
     options |= {} if is_leader() else {"disable": True}
-    return tqdm(items, description, file=stream, delay=1, mininterval=interval, **options)
+    bar = tqdm(items, description, file=stream, delay=1, mininterval=interval, **options)
+    if kernel := _kernel():
+        _BARS.add(bar)
+        kernel.shell.events.register("post_run_cell", _close_bars)
+    return bar
 
 
 def say(message: str) -> None:

@@ -22,9 +22,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import xxhash
 from numpy.typing import ArrayLike, NDArray
 
+from ..core.code_digest import code_digest
 from ..core.events import merge_events
+from ..core.registry import Registry
 from .audio import Waveform
 from .compand import DOLBY_E_SPEECH, Compander
 from .vocoder import shift_pitch, stretch
@@ -117,7 +120,7 @@ class TimeRoll(Transform):
 class Variant:
     """A `transform`, with its argument, if it takes one, drawn uniformly `between` two values."""
 
-    name: str  # part of the cache's key: a variant that changes needs a new one
+    name: str
     transform: Callable[..., Transform]
     between: tuple[float, float] | None = None
 
@@ -127,21 +130,28 @@ class Variant:
             return self.transform()
         return self.transform(np.random.default_rng(seed).uniform(*self.between))
 
+    def digest(self, sample_rate: int, samples: int) -> str:
+        """Changes if its code does, or what it does to so many `samples` of swelling noise."""
+        noise = np.random.default_rng(0).uniform(-1, 1, samples) * np.geomspace(1e-3, 1, samples)
+        changed = self.draw(0).audio(noise.astype(np.float32), sample_rate)
+        return code_digest(self) + xxhash.xxh3_64_hexdigest(np.asarray(changed).tobytes())
 
-AUGMENTATIONS: dict[str, tuple[Variant, ...]] = {
-    "aps": (
-        Variant("pitch_up_2", PitchShift, (2, 2)),
-        Variant("pitch_down_2", PitchShift, (-2, -2)),
-    ),
-    "aps_uniform": (Variant("pitch_uniform_2", PitchShift, (-2, 2)),),
-    "atr": (Variant("roll_0.1_0.9", TimeRoll, (0.1, 0.9)),),
-    "drc": (Variant("dolby_e_speech", Compress),),
-    "ats": (
-        Variant("stretch_0.8", TimeStretch, (0.8, 0.8)),
-        Variant("stretch_1.2", TimeStretch, (1.2, 1.2)),
-    ),
-    "ats_uniform": (Variant("stretch_0.8_1.2", TimeStretch, (0.8, 1.2)),),
-}
+
+AUGMENTATIONS: Registry[tuple[Variant, ...]] = Registry(
+    "augment", "sed_nb.data.augment.AUGMENTATIONS"
+)
+AUGMENTATIONS["aps"] = (
+    Variant("pitch_up_2", PitchShift, (2, 2)),
+    Variant("pitch_down_2", PitchShift, (-2, -2)),
+)
+AUGMENTATIONS["aps_uniform"] = (Variant("pitch_uniform_2", PitchShift, (-2, 2)),)
+AUGMENTATIONS["atr"] = (Variant("roll_0.1_0.9", TimeRoll, (0.1, 0.9)),)
+AUGMENTATIONS["drc"] = (Variant("dolby_e_speech", Compress),)
+AUGMENTATIONS["ats"] = (
+    Variant("stretch_0.8", TimeStretch, (0.8, 0.8)),
+    Variant("stretch_1.2", TimeStretch, (1.2, 1.2)),
+)
+AUGMENTATIONS["ats_uniform"] = (Variant("stretch_0.8_1.2", TimeStretch, (0.8, 1.2)),)
 
 
 # %% ../../nbs/data/augment.ipynb #f629a035

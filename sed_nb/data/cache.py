@@ -130,6 +130,9 @@ class FeatureCache:
     def _load(
         self, clips: Sequence[Clip], content: _Content, device: torch.device, title: str
     ) -> list[Tensor]:
+        variants = {id(clip.variant): clip.variant for clip in clips if clip.variant}.values()
+        signal = self.format.front_end.sample_rate, self.format.samples
+        content = content._replace(key=(*content.key, *(v.digest(*signal) for v in variants)))
         with progress(None, title.strip(), total=len(clips), unit="clip") as bar, reuse_memory():
             shards = (self._shard(shard, content, bar) for shard in _shards(clips))
             return [row for s in shards for row in (s.to(device) if _has_room(device) else s)]

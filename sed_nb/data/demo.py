@@ -12,15 +12,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import soundfile as sf
 from filelock import FileLock
 
 from ..core.errors import UserError
 from ..core.events import Kind, Labels
-from ..core.files import atomic, write_bytes
+from ..core.files import write_bytes
 from ..core.progress import progress, say
 from .audio import read_audio
-from .mixer import Mixer, write_soundscapes
+from .mixer import Mixer, write_soundscapes, write_wav
 from .synthesis import CLASSES, synthetic_bank
 
 
@@ -119,5 +118,4 @@ def ensure_demo_stems(folder: Path) -> None:
             )
         parts = {_FOREGROUND: scape.waveform - scape.background, _BACKGROUND: scape.background}
         for name, samples in parts.items():
-            with atomic(stems[path] / name) as partial:
-                sf.write(partial, samples, rate, "PCM_16", format="WAV")
+            write_wav(stems[path] / name, samples, rate, "PCM_16")

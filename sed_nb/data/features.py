@@ -93,13 +93,11 @@ class FrontEnd:
 
 # %% ../../nbs/data/features.ipynb #a7c40659
 FRONT_ENDS: Registry[FrontEnd] = Registry("front_end", "sed_nb.data.features.FRONT_ENDS")
-FRONT_ENDS.update(
-    huang=FrontEnd(44100, 1764, 2048, 882, 64),
-    huang_16k=FrontEnd(16000, 640, 1024, 320, 64),  # for separated audio, which is at 16 kHz
-    liu=FrontEnd(16000, 743, 768, 132, 128, "hamming", equal_area=False, range_db=80),
-    mel_20ms=FrontEnd(16000, 640, 1024, 320, 64, top_hz=7200),
-    mel_40ms=FrontEnd(16000, 1024, 1024, 640, 64, top_hz=7200),
-)
+FRONT_ENDS["huang"] = FrontEnd(44100, 1764, 2048, 882, 64)
+FRONT_ENDS["huang_16k"] = FrontEnd(16000, 640, 1024, 320, 64)  # separated audio is at 16 kHz
+FRONT_ENDS["liu"] = FrontEnd(16000, 743, 768, 132, 128, "hamming", equal_area=False, range_db=80)
+FRONT_ENDS["mel_20ms"] = FrontEnd(16000, 640, 1024, 320, 64, top_hz=7200)
+FRONT_ENDS["mel_40ms"] = FrontEnd(16000, 1024, 1024, 640, 64, top_hz=7200)
 
 
 # %% ../../nbs/data/features.ipynb #59390a46

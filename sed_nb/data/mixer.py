@@ -14,10 +14,12 @@ __all__ = [
     "Soundscape",
     "at_level",
     "Mixer",
+    "write_wav",
     "write_soundscapes",
 ]
 
 # %% ../../nbs/data/mixer.ipynb #720a35be
+import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,7 +29,7 @@ import soundfile as sf
 
 from ..core.errors import UserError, unknown
 from ..core.events import Labels, event_table, merge_events
-from ..core.files import atomic
+from ..core.files import write_bytes
 from ..core.progress import progress
 from .audio import Waveform, find_audio, read_audio, to_mono
 
@@ -219,9 +221,11 @@ class Mixer:
 
 
 # %% ../../nbs/data/mixer.ipynb #3c838ec5
-def _write_wav(path: Path, samples: Waveform, sample_rate: int, subtype: str) -> None:
-    with atomic(path) as partial:
-        sf.write(partial, samples, sample_rate, subtype, format="WAV")
+def write_wav(path: Path, samples: Waveform, sample_rate: int, subtype: str) -> None:
+    """Write a WAV file, whole or not at all."""
+    content = io.BytesIO()  # on a full disk, libsndfile's own error would not say so
+    sf.write(content, samples, sample_rate, subtype, format="WAV")
+    write_bytes(path, content.getvalue())
 
 
 def write_soundscapes(
@@ -239,7 +243,7 @@ def write_soundscapes(
         scape, path = mixer.mix([seed, index], classes[index % len(classes)]), folder / filename
         for name, samples in scape.stems().items() if stems else ():
             stem = folder / f"{path.stem}_events" / f"{name}.wav"
-            _write_wav(stem, samples, scape.sample_rate, "FLOAT")
-        _write_wav(path, scape.waveform, scape.sample_rate, "PCM_16")
+            write_wav(stem, samples, scape.sample_rate, "FLOAT")
+        write_wav(path, scape.waveform, scape.sample_rate, "PCM_16")
         rows += scape.rows(filename)
     return Labels.strong(merge_events(event_table(rows)), filenames)

@@ -25,6 +25,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ..core.registry import Registry
 from .embeddings import regrid
 from .features import SILENCE, audible, mean_spectrum
 
@@ -155,13 +156,14 @@ def mask_bands(batch: Batch) -> Batch:
 
 
 # %% ../../nbs/data/perturb.ipynb #75fe6489
-PERTURBATIONS: dict[str, Callable[[Batch, float], Batch]] = {
-    "warp": lambda batch, hop: warp(batch),
-    "filter": lambda batch, hop: recolour(batch),
-    "mix": lambda batch, hop: mix(batch),
-    "reverb": reverb,
-    "mask": lambda batch, hop: mask_bands(batch),
-}
+PERTURBATIONS: Registry[Callable[[Batch, float], Batch]] = Registry(
+    "augment", "sed_nb.data.perturb.PERTURBATIONS"
+)
+PERTURBATIONS["warp"] = lambda batch, hop: warp(batch)
+PERTURBATIONS["filter"] = lambda batch, hop: recolour(batch)
+PERTURBATIONS["mix"] = lambda batch, hop: mix(batch)
+PERTURBATIONS["reverb"] = reverb
+PERTURBATIONS["mask"] = lambda batch, hop: mask_bands(batch)
 
 
 @dataclass(frozen=True)

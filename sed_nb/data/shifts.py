@@ -13,6 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ..core.registry import Registry
+
 # %% ../../nbs/data/shifts.ipynb #925a8f12
 # (frames × time pool, bands) features in decibels, and (frames, classes) targets.
 Example = tuple[Tensor, NDArray[np.bool_]]
@@ -35,7 +37,8 @@ class Shift:
         return features.roll(frames * time_pool, 0), np.roll(targets, frames, 0)
 
 
-STEP_AUGMENTATIONS: dict[str, Callable[[Example, np.random.Generator], Example]] = {
-    "shift": Shift(),
-    "shift_uniform": Shift(uniform=True),
-}
+STEP_AUGMENTATIONS: Registry[Callable[[Example, np.random.Generator], Example]] = Registry(
+    "augment", "sed_nb.data.shifts.STEP_AUGMENTATIONS"
+)
+STEP_AUGMENTATIONS["shift"] = Shift()
+STEP_AUGMENTATIONS["shift_uniform"] = Shift(uniform=True)

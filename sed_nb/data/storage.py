@@ -9,12 +9,14 @@ __all__ = ["cache_size", "describe_cache", "clear_cache"]
 import shutil
 from contextlib import suppress
 
-from ..core.files import cache_folder
+from ..core.files import cache_folder, clear_partials
 
 
 # %% ../../nbs/data/storage.ipynb #513a0faf
 def cache_size() -> int:
-    """Bytes in the cache."""
+    """Bytes in the cache, once what killed runs left half written is cleared."""
+    for folder in cache_folder().glob("*/"):
+        clear_partials(folder)
     size = 0
     for path in cache_folder().glob("*/*"):
         with suppress(FileNotFoundError):  # another run may be writing

@@ -33,7 +33,7 @@ from torch.nn import functional as F
 
 from ..core.documents import read_json, reading
 from ..core.errors import UserError
-from ..core.files import locate
+from ..core.files import locate, moved_candidates, project_root
 from ..data.audio import Waveform
 from ..data.embeddings import Embedder
 from ..models.layers import mixed_precision
@@ -233,6 +233,8 @@ def load_pretrained(name: str, device: torch.device) -> Pretrained:
 def reload_pretrained(origin: Origin, copy: Path, device: torch.device) -> Pretrained:
     """The very encoder that a detector recorded: from the folder `copy`, if there is one."""
     source = Origin(str(copy)) if copy.is_dir() else origin
+    if source.revision is None and not (folder := Path(source.name)).is_dir():
+        source = Origin(str(next(moved_candidates(folder, [copy, project_root()]), folder)))
     advice = f"The detector needs {origin.name} as it was in training, or its files in {copy}."
     try:
         encoder = _open(source, device)

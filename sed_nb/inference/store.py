@@ -7,7 +7,7 @@ __all__ = [
     "WEIGHTS",
     "SEPARATOR",
     "choose_device",
-    "write_tensors",
+    "plain_tensors",
     "save_separator",
     "load_separator",
     "save_detector",
@@ -21,12 +21,12 @@ from pathlib import Path
 
 import torch
 from pydantic import PositiveFloat, TypeAdapter
-from safetensors.torch import load_file, save
+from safetensors.torch import load, save
 from torch import Tensor, nn
 
-from ..core.documents import FORMAT, read_json, reading
+from ..core.documents import FORMAT, read_checked, read_json, reading, write_checked
 from ..core.errors import UserError, unknown
-from ..core.files import locate, write_bytes, write_json
+from ..core.files import locate, write_json
 from ..data.features import ClipFormat
 from ..data.separated import BASELINE, BaselineSources, Foreground
 from .base import BaseDetector
@@ -50,10 +50,9 @@ def choose_device(name: str = "auto") -> torch.device:
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
 
 
-def write_tensors(path: Path, tensors: Mapping[str, Tensor], **metadata: str) -> None:
-    """Write a safetensors file, whole or not at all."""
-    plain = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
-    write_bytes(path, save(plain, metadata or None))
+def plain_tensors(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Copies on the CPU in row order, as safetensors stores them."""
+    return {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
 
 
 WEIGHTS = "weights.safetensors"
@@ -69,10 +68,17 @@ def _require(path: Path, what: str) -> Path:
     return path
 
 
-def _load_weights(network: nn.Module, description: Path, device: str) -> None:
-    with reading(description.with_name(WEIGHTS)) as weights:
+def _save_weights(network: nn.Module, description: Path, content: Mapping[str, object]) -> None:
+    weights = save(plain_tensors(network.state_dict()))
+    digest = write_checked(description.with_name(WEIGHTS), weights)
+    write_json(description, {"format": FORMAT, **content, "digest": digest})
+
+
+def _load_weights(network: nn.Module, description: Path, digest: str | None, device: str) -> None:
+    weights = read_checked(path := description.with_name(WEIGHTS), digest)
+    with reading(path):
         try:
-            network.load_state_dict(load_file(weights))
+            network.load_state_dict(load(weights))
         except RuntimeError as error:
             raise UserError(f"it does not fit the network in {description.name}") from error
     network.to(choose_device(device)).eval()
@@ -92,8 +98,7 @@ class _SeparatorDescription:
 def save_separator(separator: Separator, folder: Path) -> None:
     """Write a separator's two files into `folder`."""
     about = _SeparatorDescription(separator.network.spec, separator.seconds, separator.trained_on)
-    write_tensors(folder / WEIGHTS, separator.network.state_dict())
-    write_json(folder / SEPARATOR, {"format": FORMAT} | asdict(about))
+    _save_weights(separator.network, folder / SEPARATOR, asdict(about))
 
 
 def load_separator(folder: str | Path, device: str = "auto") -> Separator:
@@ -102,7 +107,7 @@ def load_separator(folder: str | Path, device: str = "auto") -> Separator:
     with reading(path), torch.random.fork_rng(devices=[]):
         about = TypeAdapter(_SeparatorDescription).validate_python(content)
         network = MaskingNetwork(about.network)
-    _load_weights(network, path, device)
+    _load_weights(network, path, content["digest"], device)
     return Separator(network, about.seconds, about.trained_on)
 
 
@@ -117,20 +122,16 @@ class _Description:
 def save_detector(detector: Detector, folder: Path) -> None:
     """Write a detector's three files, and any separator of its own, into `folder`."""
     description = _Description(detector.classes, detector.clip, detector.spec)
-    content, needs = asdict(description), dict[str, object]()
+    content = asdict(description)
     if detector.embedder:
-        needs["embeddings"] = asdict(detector.embedder.origin)
-    else:
-        content["network"].get("member", content["network"]).pop("pretrained", None)
+        content["embeddings"] = asdict(detector.embedder.origin)
     if isinstance(detector.foreground, Separator):
         save_separator(detector.foreground, folder / "separator")
-        needs["separator"] = detector.foreground.digest
+        content["separator"] = detector.foreground.digest
     elif detector.foreground:
-        needs["separator"] = BASELINE
-    content = needs | {"detector": content} if needs else content
-    write_tensors(folder / WEIGHTS, detector.network.state_dict())
+        content["separator"] = BASELINE
     write_decoder(detector.decoder, detector.classes, folder)
-    write_json(folder / "detector.json", {"format": FORMAT} | content)
+    _save_weights(detector.network, folder / "detector.json", content)
 
 
 def _load_foreground(folder: Path, name: str, device: str) -> Foreground:
@@ -145,14 +146,14 @@ def _load_single(folder: Path, device: str) -> Detector:
     content = read_json(path := _require(folder / "detector.json", "detector"))
     with reading(path), torch.random.fork_rng(devices=[]):  # the caller's random numbers are theirs
         name = content.get("separator")
-        about = TypeAdapter(_Description).validate_python(content.get("detector", content))
+        about = TypeAdapter(_Description).validate_python(content)
         origin = (
             TypeAdapter(Origin).validate_python(content["embeddings"])
             if about.network.pretrained
             else None
         )
         network = about.network.build()
-    _load_weights(network, path, device)
+    _load_weights(network, path, content["digest"], device)
     decoder = read_decoder(about.classes, folder)
     foreground = _load_foreground(folder / "separator", name, device) if name else None
     embedder = (

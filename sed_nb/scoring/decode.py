@@ -184,4 +184,4 @@ def read_decoder(classes: Sequence[str], folder: Path) -> Decoder:
             tuple(float(content["classes"][name][setting]) for name in classes)
             for setting in ("threshold", "window", "gate")
         )
-        return Decoder(thresholds, windows, gates, content["passes"], content.get("gated", "clips"))
+        return Decoder(thresholds, windows, gates, content["passes"], content["gated"])

@@ -48,7 +48,7 @@ class _Noise:
 
 def _step_seconds(objective: Objective, noise: Any, threads: int) -> float:
     before, device = torch.get_num_threads(), torch.get_device_module(noise.device)
-    loop = Loop(objective.to(noise.device).train(), noise, 1e-6, 0.1, dict, Path())
+    loop = Loop(objective.to(noise.device).train(), noise, 1e-6, 0.1, lambda full: {}, Path())
     warm, timed = (2, 20) if noise.device.type == "cuda" else (1, 2)
     torch.set_num_threads(threads)
     try:

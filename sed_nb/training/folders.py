@@ -29,7 +29,7 @@ from filelock import FileLock, Timeout
 
 from ..core.documents import FORMAT, read_json
 from ..core.errors import UserError
-from ..core.files import locate, project_root, write_json
+from ..core.files import clear_partials, locate, project_root, write_json
 
 # %% ../../nbs/training/folders.ipynb #ea78505b
 CONFIG, DATA, METRICS = "config.json", "data.json", "metrics.json"
@@ -155,6 +155,8 @@ def claim(run_dir: str | None, settings: dict[str, Any], data: dict[str, Any]) -
     """Yield the folder of the run with these `settings` and `data`, for this process alone."""
     folder, lock = _choose(run_dir, settings, data)
     try:
+        for own in {path.parent for path in folder.rglob(".*.partial")}:
+            clear_partials(own)
         if not is_finished(folder):
             write_json(folder / CONFIG, {"format": FORMAT} | settings)
             write_json(folder / DATA, data)

@@ -10,7 +10,7 @@ import math
 import time
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -33,6 +33,9 @@ from .state import Counters, State
 # %% ../../nbs/training/loop.ipynb #a3dcaca5
 SYNC_STEPS, SAVE_SECONDS = 20, 60
 EVALUATIONS, EVALUATION_STEPS = 20, 50
+_INTERRUPTED = (
+    "Interrupted: saving and scoring the run as it stands. Interrupt again to stop at once."
+)
 
 
 def _evaluation_is_due(counters: Counters, epoch_steps: int) -> bool:
@@ -47,6 +50,14 @@ def _evaluation_is_due(counters: Counters, epoch_steps: int) -> bool:
         and counters.seconds - last["seconds"] >= counters.total_seconds / EVALUATIONS
         and counters.stepping_seconds > 0.9 * counters.seconds
     )
+
+
+def _full_evaluation_is_due(counters: Counters) -> bool:
+    if not counters.history:
+        return True
+    last = counters.history[-1]
+    then = replace(counters, step=int(last["step"]), seconds=last["seconds"])
+    return int(5 * counters.stage.progress) > int(5 * then.stage.progress)
 
 
 # %% ../../nbs/training/loop.ipynb #102d3205
@@ -76,13 +87,13 @@ class BatchSource(Protocol):
 
 @dataclass
 class Loop:
-    """Trains an `objective`. `evaluate` scores its network on the tuning clips."""
+    """Trains an `objective`. `evaluate(full)` scores its network on the tuning clips."""
 
     objective: Trainable
     batches: BatchSource
     learning_rate: float
     norm_momentum: float
-    evaluate: Callable[[], dict[str, float]]
+    evaluate: Callable[[bool], dict[str, float]]
     checkpoint: Path
     keep_best: bool = True
     on_history: Callable[[pd.DataFrame], None] | None = None
@@ -122,9 +133,9 @@ class Loop:
         if not math.isfinite(sum(counters.losses.values())):
             raise _diverged(counters.step)
 
-    def _record(self, state: State) -> float:
+    def _record(self, state: State, full: bool) -> float:
         """Add a row to the history, and return the score that picks checkpoints."""
-        counters, scores = state.counters, self.evaluate()
+        counters, scores = state.counters, self.evaluate(full)
         self.objective.train()
         steps = counters.step - (counters.history[-1]["step"] if counters.history else 0)
         row = {"step": counters.step, "epoch": counters.step / self.epoch_steps}
@@ -152,7 +163,7 @@ class Loop:
             None, "Training", total=1.0, initial=counters.stage.progress, bar_format=layout
         )
         status = ""
-        with bar, deferred_interrupt() as interrupt, reuse_memory():
+        with bar, deferred_interrupt(_INTERRUPTED) as interrupt, reuse_memory():
             while counters.stage.progress < 1 and not any(largest(interrupt.is_set())):
                 began = time.monotonic()
                 self.step(counters.stage)
@@ -168,7 +179,8 @@ class Loop:
                 if save:
                     self._check_weights(counters.step)
                     if evaluate:
-                        status = f", tuning {self.objective.shown_as} {self._record(state):.3f}"
+                        score = self._record(state, _full_evaluation_is_due(counters))
+                        status = f", tuning {self.objective.shown_as} {score:.3f}"
                     on_leader(lambda: state.save(self.checkpoint))
                     saved = time.monotonic()
                 bar.set_postfix_str(f"step {counters.step}{status}", refresh=False)
@@ -186,7 +198,7 @@ class Loop:
         if state.counters.losses:  # interrupted; the checkpoint must not learn of this evaluation
             self._check_weights(state.counters.step)
             on_leader(lambda: state.save(self.checkpoint))
-            self._record(state)
+            self._record(state, full=True)
         if state.best_weights:
             self.objective.network.load_state_dict(state.best_weights)
         return state.counters

@@ -19,14 +19,17 @@ from ..inference.detector import BATCH, Detector
 from ..inference.sections import gather
 from ..inference.windows import Window
 from ..scoring.metrics import Counts
-from ..scoring.tuning import clip_counts, decoded_counts
+from ..scoring.tuning import TUNERS, clip_counts, decoded_counts
 
 
 # %% ../../nbs/training/monitor.ipynb #c7cb9930
 class Monitor:
     """Scores a `detector` on a `subset`, with whatever weights its network has at the time."""
 
-    def __init__(self, detector: Detector, subset: Subset, cache: FeatureCache) -> None:
+    def __init__(
+        self, detector: Detector, subset: Subset, cache: FeatureCache, decoding: str = "paper"
+    ) -> None:
+        self.decoding = decoding
         self.detector, self.labels, self.windows = detector, subset.labels, []
         clips, form = cut_clips(subset, detector.classes, detector.clip), detector.clip
         device, audible = next(detector.network.parameters()).device, np.ones(form.frames, bool)
@@ -50,14 +53,17 @@ class Monitor:
             true * claimed, true, claimed, [name for name, _ in self.windows], predictions.classes
         )
 
-    def __call__(self) -> dict[str, float]:
+    def __call__(self, full: bool = True) -> dict[str, float]:
         """Macro F1 for tags and, with strong labels, events; and any power-pooling exponents."""
         detector, predictions = self.detector, self._predict(self.windows)
         row = {"tuning/tagging_f1": self._tagging(predictions).macro.f1}
         if self.labels.kind == "strong":
-            row["tuning/event_f1"] = decoded_counts(
-                self.labels, predictions, detector.decoder
-            ).macro.f1
+            decoders = {"event_f1": detector.decoder}
+            if full and self.decoding != "paper":
+                tune = TUNERS[self.decoding]
+                decoders["tuned_event_f1"] = tune(self.labels, predictions, detector.decoder)
+            for name, decoder in decoders.items():
+                row[f"tuning/{name}"] = decoded_counts(self.labels, predictions, decoder).macro.f1
         weights = detector.network.state_dict()
         if found := [weights[name] for name in weights if name.endswith("pooling.exponent")]:
             exponents = found[0]  # of a committee, the first member's

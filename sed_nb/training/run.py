@@ -8,7 +8,7 @@ __all__ = ["write_results", "short_names", "read_history", "Run"]
 # %% ../../nbs/training/run.ipynb #e72e074f
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,7 +24,6 @@ from ..scoring.fusion import FUSION, Fusion
 from ..scoring.sed_eval_report import sed_eval_report
 from ..scoring.summary import headline_scores
 from sed_nb.training.folders import (
-    CHECKPOINT,
     CONFIG,
     DATA,
     METRICS,
@@ -32,7 +31,8 @@ from sed_nb.training.folders import (
     new_folder,
     refuse_separator,
 )
-from .splits import ScoredSplit
+from .snapshot import Snapshot
+from .splits import ScoredSplit, find_moved_audio
 
 if TYPE_CHECKING:
     from sed_nb.inference.base import BaseDetector
@@ -80,6 +80,7 @@ class Run:
     settings: dict[str, Any]
     data: dict[str, Any]
     metrics: dict[str, Any]
+    files: Snapshot = field(default=Snapshot(Path(), {}), compare=False)
 
     @classmethod
     def open(cls, run_dir: str | Path | None = None) -> "Run":
@@ -95,7 +96,9 @@ class Run:
             if (folder.parent.parent / FUSION).is_file():
                 raise UserError(f"{folder}: is an ensemble's copy. It detects, but has no scores.")
             raise UserError(f"{folder}: is unfinished. Train it with the same settings to resume.")
-        return cls(folder, *(read_json(folder / name) for name in (CONFIG, DATA, METRICS)))
+        files = Snapshot.take(folder)
+        settings, data = files.read(lambda own: [read_json(own / n) for n in (CONFIG, DATA)])
+        return cls(folder, settings, data, files.metrics, files)
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r})"
@@ -113,29 +116,29 @@ class Run:
     @cached_property
     def history(self) -> pd.DataFrame:
         """A row for each evaluation during training. An ensemble has none."""
-        return read_history(self.folder)
+        return self.files.read(read_history)
 
     @cached_property
     def fusion(self) -> Fusion | None:
         """An ensemble's method, members and weights; None for any other run."""
-        return Fusion.read(self.folder) if (self.folder / FUSION).is_file() else None
+        return self.files.read(lambda own: Fusion.read(own) if (own / FUSION).is_file() else None)
 
     def member_histories(self) -> dict[str, pd.DataFrame]:
         """The history of each of an ensemble's members."""
-        folders = self.fusion.member_folders(self.folder) if self.fusion else {}
+        folders = self.files.read(self.fusion.member_folders) if self.fusion else {}
         return {name: read_history(folder) for name, folder in folders.items()}
 
     @cached_property
     def decoder(self) -> Decoder:
         """Each class's threshold, window and gate."""
-        return read_decoder(self.classes, self.folder)
+        return self.files.read(lambda own: read_decoder(self.classes, own))
 
     @cached_property
     def detector(self) -> "BaseDetector":
         """The trained detector, or the ensemble."""
         from sed_nb.inference.store import load_detector
 
-        return load_detector(self.folder)
+        return replace(self.files.read(load_detector), decoder=self.decoder)  # type: ignore[type-var]
 
     @property
     def splits(self) -> list[str]:
@@ -151,7 +154,9 @@ class Run:
         if name not in self.splits:
             raise unknown("split", name, self.splits)
         if name not in self._scored:
-            self._scored[name] = ScoredSplit.read(self.folder / name)
+            split = self.files.read(lambda own: ScoredSplit.read(own / name))
+            near, digests = [self.folder, project_root()], set(self.data["digests"][name])
+            self._scored[name] = find_moved_audio(split, near, digests)
         return self._scored[name]
 
     def caption(self, split: str = "validation") -> str:
@@ -174,10 +179,12 @@ class Run:
 
     def _copy(self, folder: Path, *without: str) -> None:
         def skipped(parent: str, names: list[str]) -> list[str]:
-            own = (*without, METRICS, CHECKPOINT) if Path(parent) == self.folder else ()
+            own = (*without, METRICS) if Path(parent) == self.files.folder else ()
             return [name for name in names if name in own or name.startswith(".")]
 
-        shutil.copytree(self.folder, folder, ignore=skipped, dirs_exist_ok=True)
+        self.files.read(
+            lambda own: shutil.copytree(own, folder, ignore=skipped, dirs_exist_ok=True)
+        )
 
     def copy_detector(self, folder: Path) -> None:
         """Copy the detector, with its settings and history but not its data or scores."""

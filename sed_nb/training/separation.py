@@ -218,7 +218,7 @@ def _length(plan: _Plan, loop: Loop, started: float) -> Counters:
             settings.get("steps") or max(1, round(settings["epochs"] * loop.epoch_steps))
         )
     budget, began = 60 * settings["minutes"], time.monotonic()
-    loop.evaluate()
+    loop.evaluate(False)
     scoring = (time.monotonic() - began) * (2 + len(plan.held) / WATCHED)
     return Counters(total_seconds=max(budget - (began - started) - scoring, budget / 10))
 
@@ -238,7 +238,7 @@ def _fit(
         Mixtures(crops, settings["batch"], settings["remix"], settings["seed"], plan.device),
         learning_rate=settings["learning_rate"],
         norm_momentum=1,
-        evaluate=lambda: {
+        evaluate=lambda full: {
             f"tuning/{objective.criterion}": separator.score(watched)["improvement"].mean()
         },
         checkpoint=folder / CHECKPOINT,

@@ -86,7 +86,7 @@ def _fit(
     batches = in_turn(
         lambda: Batches(clips, plan.quotas, len(classes), cache, plan.device, *sampling)
     )
-    monitor = in_turn(lambda: Monitor(detector, plan.parts.tuning, cache))
+    monitor = in_turn(lambda: Monitor(detector, plan.parts.tuning, cache, settings["decoding"]))
     say(describe_cache())
     loop = Loop(
         objective,
