@@ -1,6 +1,7 @@
 """The audit, on data sets whose every fault was put there on purpose."""
 
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,9 @@ from sed_nb.core.errors import UserError
 from sed_nb.core.files import cache_folder
 from sed_nb.data import probe
 from sed_nb.data.audit import audit, check
+from sed_nb.data.clips import cut_clips
+from sed_nb.data.features import FRONT_ENDS, ClipFormat
+from sed_nb.data.holdout import partition
 from sed_nb.data.manifest import add_split, find_dataset
 
 STRONG = "filename,onset,offset,event_label\n"
@@ -182,3 +186,39 @@ def test_desed_with_its_real_labels_and_a_few_clips(shared, validation):
     table = result.table().drop("synthetic")
     assert table["expected"].tolist() == [1578, 14412, 1168, 692]
     assert (table["used"] == 3).all() and (table["missing"] == table["expected"] - 3).all()
+
+
+def test_the_manifests_layout_is_used_and_suggested():
+    Path("train.csv").write_text("take,start,end,label\na,500,1500,Dog\n")
+    add_split("own", "train", "train.csv", layout="filename=take")
+    [problem] = check(find_dataset("own")).problems
+    assert "put 'filename=take, unit=ms' in the manifest's layout column" in problem
+
+    manifest = Path("data_manifest.csv")
+    manifest.write_text(manifest.read_text().replace("filename=take", '"filename=take, unit=ms"'))
+    [checked] = audit(find_dataset("own")).splits
+    assert checked.labels.events.values.tolist() == [["a", 0.5, 1.5, "Dog"]]
+
+
+def test_an_unnamed_event_is_counted_and_neither_trained_on_nor_held_out():
+    rows = [f"{n}.wav,0.1,0.6,Dog\n" + f"{n}.wav,0.8,1.3,\n" * (n < 3) for n in range(5)]
+    for n in range(5):
+        record(f"train/{n}.wav", 10 + n)
+    result = audit(add("train", STRONG + "".join(rows)))
+    assert "train: has 3 unnamed events, 1.5 s in all (train.csv, row 3)" in result.report()
+
+    parts = partition(result)
+    assert {*parts.tuning.labels.filenames, *parts.validation.labels.filenames} == {
+        "3.wav",
+        "4.wav",
+    }
+    clips = cut_clips(
+        parts.train["strong"], ["Dog"], ClipFormat(FRONT_ENDS["mel_20ms"], seconds=10)
+    )
+    assert [(c.start, c.start + c.seconds, c.tags) for c in clips] == [
+        (0, 0.8, (0,)),
+        (1.3, 2, ()),
+    ] * 3
+
+    scored = partition(audit(add("validation", f"{STRONG}v.wav,0,1,Dog\nv.wav,1,2,\n")))
+    assert any(re.match("validation: has 1 unnamed event.*false alarm", n) for n in scored.notes)

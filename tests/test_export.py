@@ -19,7 +19,7 @@ CLASSES = [
     "Dog",
     "Bébé",
     "犬",
-    "NA",
+    "na",
     "7",
     "Cry, baby",
     "a;b",

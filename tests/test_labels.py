@@ -48,10 +48,10 @@ def test_every_way_of_saving_gives_the_same_events(tmp_path, format, way):
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("delimiter", "\t,")
 def test_every_way_of_saving_gives_the_same_tags_and_names(tmp_path, delimiter, way):
-    rows = [["filename", "event_labels"], ["café.wav", "Dog,Bébé"], ["001", "NA"], ["b.wav", ""]]
+    rows = [["filename", "event_labels"], ["café.wav", "Dog,Bébé"], ["001", "7"], ["b.wav", ""]]
     weak = read_labels(save(tmp_path / "weak.txt", rows, delimiter, way))
     assert weak.kind == "weak" and weak.filenames == ["café.wav", "001", "b.wav"]
-    assert weak.tags.values.tolist() == [["café.wav", "Dog"], ["café.wav", "Bébé"], ["001", "NA"]]
+    assert weak.tags.values.tolist() == [["café.wav", "Dog"], ["café.wav", "Bébé"], ["001", "7"]]
 
     names = read_labels(save(tmp_path / "names.txt", [row[:1] for row in rows], delimiter, way))
     assert names.kind == "none" and names.filenames == weak.filenames
@@ -119,7 +119,7 @@ def test_estimates_for_a_recording_that_the_reference_lacks(tmp_path, format):
         ("Dear diary,\nit rained.\n", "is not a label file"),
         ("RIFF\0\0\0\0WAVE", "is not plain text"),
         ("file,onset,label\na.wav,1,Dog\n", "row 1: there is no column called offset"),
-        ("file,start (ms),end (ms),label\na.wav,1,2,Dog\n", "row 1: .* Times are in seconds"),
+        ("file,start_sample,end_sample,label\na.wav,1,2,Dog\n", "row 2: .*unit=samples@RATE"),
         ("file,kind of sound\na.wav,Dog\n", "row 1: there is no column called event_label"),
         ("file,label,class\na.wav,Dog,3\n", "row 1: the columns 'label' and 'class'"),
         ("file,onset,offset,label\na.wav,1,5,2,5,Dog\n", "row 2: has 6 cells for 4 columns"),

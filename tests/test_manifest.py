@@ -9,6 +9,7 @@ from saving import WAYS, save
 from sed_nb.core.errors import UserError
 from sed_nb.core.files import MANIFEST, starter_folder
 from sed_nb.data import manifest
+from sed_nb.data.labels.tables import Sheet
 from sed_nb.data.manifest import add_split, find_dataset
 from sed_nb.data.splits import Split, role_of
 
@@ -193,3 +194,17 @@ def test_a_refused_row_changes_nothing(arguments, cause):
 def test_a_doubtful_split_is_never_trained_on(name):
     with pytest.raises(UserError, match="does not say what it is for"):
         role_of(name)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_manifest_gains_the_layout_column_and_loses_nothing(project, way):
+    save(project / MANIFEST, ROWS, ",", way)
+    before, lines = find_dataset("jardín").splits, Sheet(project / MANIFEST).text.splitlines()
+    (project / "own.csv").write_text("a.wav,1500,500,Dog,train\nb.wav,1500,500,Dog,test\n")
+    layout = "filename=1, onset=2, duration=3, event_label=4, unit=ms, keep=5:"
+    added = [add_split("jardín", "more", "own.csv", s, layout + s) for s in ("test", "train")]
+
+    after = find_dataset("jardín").splits
+    assert after[:3] == [*before, added[0]] and str(after[3].layout) == f"{layout}train"
+    changed = set(lines) - set(Sheet(project / MANIFEST).text.splitlines())
+    assert [line.lower().count("dataset") for line in changed] == [1]

@@ -26,7 +26,7 @@ from typing import Any
 
 from ..core.errors import UserError
 from ..core.files import MANIFEST, starter_folder, write_bytes
-from ..core.progress import is_leader
+from ..core.progress import is_leader, say
 from ..training.config import parse_settings
 from ..training.recipes import check_recipe
 
@@ -80,15 +80,34 @@ def sweep(args: Namespace) -> int:
 
 
 # %% ../../nbs/cli/commands.ipynb #5185c717
+def _layout(args: Namespace, side: str) -> Any:
+    """The layout of the `reference` or the `estimate`: its own, or else that of both."""
+    from sed_nb.data.labels.layout import parse_layout
+
+    own = getattr(args, f"{side}_layout")
+    return parse_layout(args.layout if own is None else own, f"--{side}-layout")
+
+
+def _note_unnamed(ignored: Any, estimate: Any) -> None:
+    pairs = estimate.reset_index().merge(ignored, on="filename", suffixes=("", "_span"))
+    overlap = (pairs["onset"] <= pairs["offset_span"]) & (pairs["offset"] >= pairs["onset_span"])
+    say(
+        f"Unnamed events in the reference: {len(ignored):,}. They are scored as background, so the "
+        f"detections that overlap them ({pairs['index'][overlap].nunique():,}) may count as false alarms."
+    )
+
+
 def evaluate(args: Namespace) -> int:
     """Score an estimate against a reference."""
     from sed_nb.data.labels import read_estimates, read_labels
     from sed_nb.scoring import metrics
     from sed_nb.scoring.sed_eval_report import sed_eval_report
 
-    reference = read_labels(args.reference)
+    reference = read_labels(args.reference, layout=_layout(args, "reference"))
     classes = [name.strip() for name in args.classes.split(",") if name.strip()]
-    estimate = read_estimates(args.estimate, reference, classes)
+    estimate = read_estimates(args.estimate, reference, classes, _layout(args, "estimate"))
+    if not reference.ignored.empty:
+        _note_unnamed(reference.ignored, estimate)
     if args.json:
         print(json.dumps(metrics.evaluate(reference, estimate, classes), indent=2))
     elif args.sed_eval:
@@ -116,9 +135,11 @@ def data_check(args: Namespace) -> int:
 
 def data_add(args: Namespace) -> int:
     """Add a split to the manifest."""
+    from sed_nb.data.labels.layout import parse_layout
     from sed_nb.data.manifest import add_split
 
-    split = add_split(args.name, args.audio, args.labels, args.split)
+    layout = parse_layout(args.layout, "--layout")
+    split = add_split(args.name, args.audio, args.labels, args.split, layout)
     check = shlex.join(["sed-nb", "data", "check", args.name])
     print(f"Added {split.name} (labels: {split.kind}) to {args.name}. Check it with: {check}")
     return 0

@@ -114,6 +114,14 @@ def _add_detect(group: Any) -> None:
     add("--device", default="auto", choices=["auto", "cpu", "cuda"])
 
 
+_LAYOUT = (
+    "how to read the labels, as 'filename=take, duration=3, unit=ms'. filename, onset, offset, "
+    "duration, event_label: a heading, a position from 1, or none. unit: s, ms, us, min, clock or "
+    "samples@RATE. default_label: the class of rows that have none. keep: COLUMN:VALUE, "
+    "COLUMN>=NUMBER or all"
+)
+
+
 def _add_evaluate(group: Any) -> None:
     parser = _command(group, "evaluate", commands.evaluate, "score detections against labels")
     parser.add_argument("reference", metavar="REFERENCE", type=Path)
@@ -121,6 +129,9 @@ def _add_evaluate(group: Any) -> None:
     parser.add_argument(
         "--classes", default="", help="the detector's classes that the reference lacks, as A,B"
     )
+    parser.add_argument("--layout", default="", help=f"for both files: {_LAYOUT}")
+    for side in ("reference", "estimate"):
+        parser.add_argument(f"--{side}-layout", metavar="LAYOUT", help=f"for the {side} alone")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--json", action="store_true", help="print JSON, with scores as fractions")
     add("--sed-eval", action="store_true", help="print sed_eval's own report")
@@ -137,6 +148,7 @@ def _add_data(group: Any) -> None:
     add("audio", metavar="AUDIO", help="a folder of recordings")
     add("labels", metavar="LABELS", nargs="?", help="a label file, or a folder of them")
     add("--split", default="train", help="train (default), tuning, validation or test")
+    add("--layout", default="", help=_LAYOUT)
     add = _command(data, "fetch", commands.data_fetch, "download a data set").add_argument
     add("name", metavar="NAME", help="desed or demo")
     add("--yes", action="store_true", help="do not ask before downloading")

@@ -15,7 +15,7 @@ from ..core.errors import UserError, unknown
 from ..core.events import Labels
 from .checks import CheckedSplit, check_split, count
 from .labels import Spellings, read_marks
-from .labels.formats import Mark
+from .labels.marks import Mark
 from .splits import ROLES, Dataset, Split
 
 # %% ../../nbs/data/audit.ipynb #c470efd5
@@ -155,7 +155,8 @@ def _inspect(dataset: Dataset, roles: Collection[str], stop_early: bool) -> Audi
     failures: dict[Split, str] = {}
     for split in dataset.splits:
         try:
-            marks[split] = read_marks(split.labels, split.kind)[1] if split.labels else None
+            path = split.labels
+            marks[split] = read_marks(path, split.kind, split.layout)[1] if path else None
         except UserError as error:
             failures[split] = str(error)
     concerned = {*roles, "train"}

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from ..core.events import Labels
 from .audio import find_audio
 from .labels import time_error, to_labels
-from .labels.formats import Mark
+from .labels.marks import Mark
 from .labels.names import match_names, split_suffix
 from .probe import Recording, probe_all
 from .splits import Split
@@ -91,14 +91,24 @@ def _time_notes(marks: list[Mark], durations: dict[str, float]) -> list[str]:
         seconds, worst = max(late)
         notes.append(
             f"kept {count(len(late), 'event')} ending after the recording does, by at most "
-            f"{seconds:.3f} s ({worst.path.name}, row {worst.line})."
+            f"{seconds:.3f} s ({worst.place})."
         )
     if points := [mark for mark in events if mark.onset == mark.offset]:
         notes.append(
             f"kept {count(len(points), 'event')} of no length, which can say little about when a "
-            f"sound ends ({points[0].path.name}, row {points[0].line})."
+            f"sound ends ({points[0].place})."
         )
     return notes
+
+
+def _unnamed_notes(split: Split, marks: list[Mark]) -> list[str]:
+    if not (unnamed := [mark for mark in marks if mark.unnamed]):
+        return []
+    seconds = sum(mark.offset - mark.onset for mark in unnamed)
+    found = f"{count(len(unnamed), 'unnamed event')}, {seconds:.1f} s in all ({unnamed[0].place})"
+    if split.role == "train":
+        return [f"has {found}. That audio is not trained on."]
+    return [f"has {found}. A detection there counts as a false alarm."]
 
 
 # %% ../../nbs/data/checks.ipynb #b867c888
@@ -117,6 +127,7 @@ def check_split(split: Split, marks: list[Mark] | None) -> CheckedSplit:
     errors = (time_error(mark, durations.get(mark.filename, float("inf"))) for mark in marks)
     usable = [mark for mark in marks if mark.filename in durations]
     notes = _time_notes(usable, durations) if split.kind == "strong" else []
+    notes += _unnamed_notes(split, usable)
     if loose := sorted(name for name, file in files.items() if name != file):
         example = f"{loose[0]} to {files[loose[0]]}"
         notes.append(f"matched {count(len(loose), 'name')} spelled otherwise on disk ({example}).")

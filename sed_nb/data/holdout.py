@@ -8,14 +8,14 @@ __all__ = ["HELD_SHARE", "MOST_HELD", "Subset", "choose_held", "Partition", "par
 # %% ../../nbs/data/holdout.ipynb #8c39e9c6
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
 import xxhash
 
 from ..core.errors import UserError
-from ..core.events import Kind, Labels
+from ..core.events import Kind, Labels, span_table
 from .audit import Audit
 from .checks import CheckedSplit, count
 from .probe import Recording
@@ -40,13 +40,13 @@ class Subset:
             for c in splits
             for r in c.recordings
         ]
-        events, tags = (
+        tables = (
             pd.concat(
                 [_under(c.split.name, getattr(c.labels, part)) for c in splits], ignore_index=True
             )
-            for part in ("events", "tags")
+            for part in ("events", "tags", "ignored")
         )
-        labels = Labels(splits[0].labels.kind, [r.filename for r in recordings], events, tags)
+        labels = Labels(splits[0].labels.kind, [r.filename for r in recordings], *tables)
         return cls(recordings, labels, sum(c.expected for c in splits))
 
     @property
@@ -85,7 +85,9 @@ HELD_SHARE, MOST_HELD = 0.2, 500
 def choose_held(subset: Subset) -> set[str]:
     """The digests of about a fifth of the recordings. There are none if none can be spared."""
     digest = {r.filename: r.digest for r in subset.recordings}
-    tags: dict[str, set[str]] = {name: set() for name in sorted(digest.values())}
+    partial = {digest[filename] for filename in subset.labels.ignored["filename"]}
+    order = sorted(digest.values(), key=lambda name: (name in partial, name))
+    tags: dict[str, set[str]] = {name: set() for name in order}
     for filename, label in subset.labels.tags.itertuples(index=False):
         tags[digest[filename]].add(label)
     left = Counter(label for own in tags.values() for label in own)
@@ -122,7 +124,9 @@ class Partition:
         """Changes if any recording or label does."""
         digest = xxhash.xxh3_128()
         for subset in (*self.train.values(), self.tuning, self.validation):
-            tables = (table.to_csv() for table in (subset.labels.events, subset.labels.tags))
+            labels = subset.labels
+            tables = [table.to_csv() for table in (labels.events, labels.tags)]
+            tables += [labels.ignored.to_csv()] * (not labels.ignored.empty)
             digest.update(ascii([*(r.digest for r in subset.recordings), *tables]).encode())
         return digest.hexdigest()
 
@@ -159,4 +163,8 @@ def partition(checked: Audit, tune_on: str = "tuning") -> Partition:
             notes.append(
                 f"{role}: set aside {count(number, f'{kind}ly labelled training recording')}."
             )
+            if unnamed := len(held[role].labels.ignored):
+                events = count(unnamed, "unnamed event")
+                notes.append(f"{role}: has {events}. A detection there counts as a false alarm.")
+        held[role] = replace(held[role], labels=replace(held[role].labels, ignored=span_table()))
     return Partition(checked.classes, train, held[tune_on], held["validation"], notes)

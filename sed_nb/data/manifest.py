@@ -6,6 +6,7 @@
 __all__ = ["Rows", "DEMO", "DESED", "BUILT_IN", "find_dataset", "start_manifest", "add_split"]
 
 # %% ../../nbs/data/manifest.ipynb #d0a76922
+import csv
 import os
 import re
 import shutil
@@ -18,9 +19,9 @@ from ..core.errors import UserError, unknown
 from ..core.events import Kind
 from ..core.files import MANIFEST, atomic, locate, project_root, starter_folder, write_bytes
 from .labels import read_labels
-from .labels.formats import BLANK
+from .labels.layout import IN_MANIFEST, Layout, parse_layout
 from .labels.names import fold
-from .labels.tables import Sheet, Table, format_rows, read_text, row_error
+from .labels.tables import BLANK, Sheet, Table, format_rows, read_text, row_error
 from .splits import PLACES, Dataset, Split, discover, holds_audio, role_of
 
 # %% ../../nbs/data/manifest.ipynb #d0db0501
@@ -31,7 +32,9 @@ _HEADINGS = {
     "audio": ["audio", "audiofolder"],
     "labels": ["labels", "labelfile"],
     "clips": ["clips"],
+    "layout": ["layout"],
 }
+_REQUIRED = ("dataset", "split", "kind", "audio", "labels")
 _KINDS: dict[str, Kind] = {"strong": "strong", "weak": "weak", "none": "none"}
 Rows = list[tuple[int, dict[str, str]]]
 
@@ -39,9 +42,9 @@ Rows = list[tuple[int, dict[str, str]]]
 def _open(manifest: Path) -> tuple[Table, dict[str, int]]:
     table = Sheet(manifest).table({name for names in _HEADINGS.values() for name in names})
     if table is None:
-        raise UserError(f"{manifest}: is not a manifest, with the columns {', '.join(_HEADINGS)}.")
+        raise UserError(f"{manifest}: is not a manifest, with the columns {', '.join(_REQUIRED)}.")
     found = {column: table.column(names) for column, names in _HEADINGS.items()}
-    if lacking := [name for name, index in found.items() if index is None and name != "clips"]:
+    if lacking := [name for name in _REQUIRED if found[name] is None]:
         raise row_error(manifest, table.header.line, f"there is no column called {lacking[0]}.")
     return table, {column: index for column, index in found.items() if index is not None}
 
@@ -86,7 +89,10 @@ def _split(cells: dict[str, str], root: Path) -> Split:
     if kind == "none" and role in ("tuning", "validation"):
         raise UserError(f"a {role} split needs labels to be scored against.")
     audio, expected = _path(cells["audio"], root), _count(cells.get("clips", ""))
-    return Split(cells["split"], role, kind, audio, labels, expected)
+    layout = parse_layout("" if cells.get("layout", "") in BLANK else cells["layout"], IN_MANIFEST)
+    if layout.settings and labels is None:
+        raise UserError("a layout describes a label file, and none is given.")
+    return Split(cells["split"], role, kind, audio, labels, expected, layout)
 
 
 def _require_files(split: Split, hint: str = "") -> None:
@@ -115,7 +121,8 @@ def _in_any_layout(split: Split, folder: Path) -> Split | None:
     from_2020 = found.audio.parent.name == "synthetic20"
     own_labels = split.labels and not split.labels.is_relative_to(folder / "metadata")
     labels = split.labels if own_labels else found.labels
-    return replace(found, labels=labels, expected=2584 if from_2020 else split.expected)
+    expected = 2584 if from_2020 else split.expected
+    return replace(found, labels=labels, expected=expected, layout=split.layout)
 
 
 def _dataset(manifest: Path, root: Path, rows: Rows) -> Dataset:
@@ -144,7 +151,7 @@ def _dataset(manifest: Path, root: Path, rows: Rows) -> Dataset:
 
 
 def _same(one: Split, other: Split) -> bool:
-    return (one.role, one.audio, one.labels) == (other.role, other.audio, other.labels)
+    return all(getattr(one, n) == getattr(other, n) for n in ("role", "audio", "labels", "layout"))
 
 
 def _numbered(splits: list[Split]) -> list[Split]:
@@ -218,8 +225,15 @@ def start_manifest(manifest: Path) -> None:
 
 def _append(manifest: Path, cells: dict[str, str]) -> None:
     (table, columns), (text, encoding) = _open(manifest), read_text(manifest)
+    content, headings = manifest.read_bytes(), table.header.cells
+    if cells["layout"] and "layout" not in columns:
+        header = re.split(r"\r\n?|\n", text)[table.header.line - 1]
+        wider = f"{header.rstrip(table.delimiter + ' ')}{table.delimiter}layout"
+        content = content.replace(header.encode(encoding), wider.encode(encoding), 1)
+        headings = next(csv.reader([wider], delimiter=table.delimiter, skipinitialspace=True))
+        columns["layout"] = len(headings) - 1
     by_index = {index: cells.get(column, "") for column, index in columns.items()}
-    row = [by_index.get(index, "") for index in range(len(table.header.cells))]
+    row = [by_index.get(index, "") for index in range(len(headings))]
     line_end = "\r\n" if "\r\n" in text else "\n"
     line = format_rows([row], table.delimiter, line_end)
     try:
@@ -227,7 +241,7 @@ def _append(manifest: Path, cells: dict[str, str]) -> None:
     except UnicodeEncodeError as error:
         raise UserError(f"{manifest}: cannot hold {line.strip()!r}. Save it as UTF-8.") from error
     with atomic(manifest.resolve()) as partial:
-        partial.write_bytes(manifest.read_bytes() + added)
+        partial.write_bytes(content + added)
         shutil.copymode(manifest, partial)
 
 
@@ -238,18 +252,23 @@ def _cell(path: str | Path, root: Path) -> str:
 
 
 def add_split(
-    name: str, audio: str | Path, labels: str | Path | None = None, split: str = "train"
+    name: str,
+    audio: str | Path,
+    labels: str | Path | None = None,
+    split: str = "train",
+    layout: str | Layout = "",
 ) -> Split:
     """Add a split of the data set `name` to the project's manifest, which is made if need be."""
-    root, name = project_root(), name.strip()
+    root, name, layout = project_root(), name.strip(), parse_layout(layout)
     if not re.fullmatch(r"\w[\w .+-]*", name) or fold(name) == DEMO.name:
         raise UserError(f"A data set cannot be called {name!r}. Use letters and digits, not demo.")
     cells = {
         "dataset": name,
         "split": split,
-        "kind": read_labels(locate(labels)).kind if labels else "none",
+        "kind": read_labels(locate(labels), layout=layout).kind if labels else "none",
         "audio": _cell(audio, root),
         "labels": _cell(labels, root) if labels else "",
+        "layout": str(layout),
     }
     added = _split(cells, root)
     _require_files(added)
@@ -257,7 +276,7 @@ def add_split(
     if not manifest.exists():
         start_manifest(manifest)
     for line, other in _datasets(manifest).get(fold(name), []):
-        if (other["audio"], other["labels"]) == (cells["audio"], cells["labels"]):
+        if all(other.get(column, "") == cells[column] for column in ("audio", "labels", "layout")):
             raise row_error(manifest, line, f"{name} already has this data, as {other['split']}.")
     _append(manifest, cells)
     return added

@@ -23,7 +23,8 @@ from typing import Literal, NamedTuple
 
 from ..core.errors import UserError
 from ..core.events import Kind
-from .labels.names import fold, split_suffix
+from .labels.layout import Layout
+from .labels.names import split_suffix, words
 
 # %% ../../nbs/data/splits.ipynb #644d44fc
 Role = Literal["train", "tuning", "validation", "test"]
@@ -40,6 +41,7 @@ class Split:
     audio: Path  # a folder
     labels: Path | None = None  # a file or a folder; with none, every recording is used
     expected: int | None = None  # how many recordings a complete copy has
+    layout: Layout = Layout()  # how to read the labels
 
 
 @dataclass(frozen=True)
@@ -63,13 +65,13 @@ _WORDS: dict[Role, str] = {
 
 def role_of(split: str) -> Role:
     """The role that a split's name gives it."""
-    words = re.findall(r"[^\W\d_]+", fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", split)))
-    said = [role for role in ROLES if any(re.fullmatch(_WORDS[role], word) for word in words)]
+    own = words(split)
+    said = [role for role in ROLES if any(re.fullmatch(_WORDS[role], word) for word in own)]
     held_out = [role for role in said if role != "train"]
-    if len(held_out) == 1 and not {"train", "training"} & set(words):
+    if len(held_out) == 1 and not {"train", "training"} & set(own):
         return held_out[0]
-    doubtful = any(re.match("hold|held|dev$|unseen", word) for word in words)
-    if said == ["train"] and re.fullmatch(_WORDS["train"], words[0]) and not doubtful:
+    doubtful = any(re.match("hold|held|dev$|unseen", word) for word in own)
+    if said == ["train"] and re.fullmatch(_WORDS["train"], own[0]) and not doubtful:
         return "train"
     raise UserError(
         f"The split name {split!r} does not say what it is for. "

@@ -24,9 +24,13 @@ from pathlib import Path
 import pandas as pd
 
 from ...core.errors import UserError, unknown
-from ...core.events import Kind, Labels, event_table
-from .formats import Mark, parse_labels
+from ...core.events import Kind, Labels, event_table, span_table
+from .formats import parse_labels
+from .label_studio import is_export
+from .layout import Layout, parse_layout
+from .marks import Mark
 from .names import fold, match_names
+from .tables import place
 
 # %% ../../../nbs/data/labels/labels.ipynb #e8c3ff80
 MAX_CLASSES = 1000  # AudioSet has 527
@@ -47,8 +51,8 @@ class Spellings:
         first = self.first.setdefault(re.sub(r"[\s_]+", " ", fold(mark.event_label)), mark)
         if first is not mark:
             raise mark.error(
-                f"the class {mark.event_label!r} is spelled {first.event_label!r} in {first.path}, "
-                f"row {first.line}. Spell them alike, or rename one if they are two classes."
+                f"the class {mark.event_label!r} is spelled {first.event_label!r} in "
+                f"{place(first.path, first.line)}. Spell them alike, or rename one if they are two classes."
             )
         if len(self.first) > MAX_CLASSES:
             raise mark.error(f"{mark.event_label!r} is over the limit of {MAX_CLASSES} classes.")
@@ -62,12 +66,13 @@ def time_error(mark: Mark, duration: float = MAX_SECONDS) -> UserError | None:
     if onset < 0:
         return mark.error(f"the onset {onset} is negative.")
     if offset < onset:
-        return mark.error(f"the offset {offset} is before the onset {onset}.")
+        return mark.error(f"the offset {offset} is before the onset {onset}.{mark.advice}")
     if offset > MAX_SECONDS:
-        return mark.error(f"the offset {offset} is over the limit of {MAX_SECONDS:,} seconds.")
+        limit = f"the limit of {MAX_SECONDS:,} seconds"
+        return mark.error(f"the offset {offset} is over {limit}.{mark.advice}")
     if onset > duration:
         end = f"the end of {mark.filename}, which lasts {duration:.3f} s"
-        return mark.error(f"the onset {onset} is past {end}.")
+        return mark.error(f"the onset {onset} is past {end}.{mark.advice}")
     return None
 
 
@@ -75,31 +80,55 @@ def time_error(mark: Mark, duration: float = MAX_SECONDS) -> UserError | None:
 KINDS: list[Kind] = ["none", "weak", "strong"]  # each says all that those before it say
 
 
+_BESIDE = re.compile(
+    r"(?i)(^|/)(\.|(readme|licen[cs]e|data_manifest|species_list|birdnet.*params)\.\w+$)"
+)
+
+
+def _holds_labels(path: Path) -> bool:
+    if path.suffix.lower() == ".json" and path.is_file():  # recorders leave JSON of their own
+        with path.open(errors="replace") as file:
+            return is_export(file.read(100_000))
+    return path.suffix.lower() in (".txt", ".tsv", ".csv", ".textgrid") and not path.is_dir()
+
+
 def _label_files(folder: Path) -> list[str]:
-    names = sorted(
-        path.relative_to(folder).as_posix()
-        for path in folder.rglob("*")
-        if path.suffix.lower() in (".txt", ".tsv", ".csv") and not path.is_dir()
-    )
-    beside = re.compile(r"(?i)(^|/)(\.|(readme|licen[cs]e|data_manifest)\.\w+$)")
-    if names := [name for name in names if not beside.search(name)]:
+    names = sorted(p.relative_to(folder).as_posix() for p in folder.rglob("*") if _holds_labels(p))
+    if names := [name for name in names if not _BESIDE.search(name)]:
         return names
-    raise UserError(f"{folder}: holds no label files (.txt, .tsv or .csv).")
+    raise UserError(f"{folder}: holds no label files (.txt, .tsv, .csv, .TextGrid or .json).")
 
 
-def read_marks(path: Path, kind: Kind | None = None) -> tuple[Kind, list[Mark]]:
+def _require_a_class(path: Path, marks: list[Mark], layout: Layout) -> None:
+    if any(mark.event_label for mark in marks):
+        return
+    if unnamed := next((mark for mark in marks if mark.unnamed), None):
+        advice = layout.advice("default_label=NAME")
+        raise unnamed.error(f"the class is empty, as is every other. To give them one, {advice}.")
+    if any(condition.values for condition in layout.conditions):
+        raise UserError(f"{path}: the layout {str(layout)!r} keeps no row that has a class.")
+
+
+def read_marks(
+    path: Path, kind: Kind | None = None, layout: str | Layout = ""
+) -> tuple[Kind, list[Mark]]:
     """The kind and the marks of a label file or folder, with their times still unchecked."""
     files = {n: path / n for n in _label_files(path)} if path.is_dir() else {None: path}
-    spellings, asked = Spellings(), kind
+    spellings, asked, layout = Spellings(), kind, parse_layout(layout)
     marks: list[Mark] = []
     for within, file in files.items():
-        found, parsed = parse_labels(file, asked, within)
+        found, parsed = parse_labels(file, layout, asked, within)
         kind = kind or found
         if found != kind and (not asked or KINDS.index(found) < KINDS.index(asked)):
             holds = {"none": "only file names", "weak": "tags without times", "strong": "events"}
             raise UserError(f"{file}: holds {holds[found]}, but its kind should be {kind}.")
         marks += map(spellings.add, parsed) if kind != "none" else (Mark(*m[:3]) for m in parsed)
     assert kind is not None
+    if len(files) > 1:
+        first_file: dict[tuple, Path] = {}
+        marks = [m for m in marks if first_file.setdefault(m[2:6], m.path) is m.path]
+    if kind != "none":
+        _require_a_class(path, marks, layout)
     return kind, marks
 
 
@@ -107,7 +136,9 @@ def to_labels(kind: Kind, marks: Sequence[Mark]) -> Labels:
     """`Labels` of the recordings that `marks` name, in the order of their first mention."""
     rows = ((m.filename, m.onset, m.offset, m.event_label) for m in marks if m.event_label)
     labels = Labels.strong(event_table(rows), (mark.filename for mark in marks))
-    return labels if kind == "strong" else Labels(kind, labels.filenames, tags=labels.tags)
+    ignored = span_table((m.filename, m.onset, m.offset) for m in marks if m.unnamed)
+    events = labels.events if kind == "strong" else event_table()
+    return Labels(kind, labels.filenames, events, labels.tags, ignored)
 
 
 # %% ../../../nbs/data/labels/labels.ipynb #3069750f
@@ -128,7 +159,7 @@ def _allowed(
         if classes is not None and mark.event_label and mark.event_label not in known:
             raise mark.error(f"{unknown('class', mark.event_label, known.values())}{hint}")
         label = known.get(mark.event_label, mark.event_label)
-        yield Mark(mark.path, mark.line, matches[mark.filename], label, mark.onset, mark.offset)
+        yield Mark(mark.path, mark.line, matches[mark.filename], label, *mark[4:])
 
 
 def read_labels(
@@ -136,18 +167,31 @@ def read_labels(
     kind: Kind | None = None,
     classes: Sequence[str] | None = None,
     filenames: Iterable[str] | None = None,
+    layout: str | Layout = "",
 ) -> Labels:
-    """The labels in a DCASE TSV, CSV, Audacity or Raven file, or in a folder of such files."""
-    kind, marks = read_marks(Path(path), kind)
+    """The labels in a file or a folder of files. `layout` names columns, a unit and rows to keep."""
+    kind, marks = read_marks(Path(path), kind, layout)
     return to_labels(kind, list(_allowed(marks, classes, filenames)))
 
 
 # %% ../../../nbs/data/labels/labels.ipynb #e9056469
 def read_estimates(
-    path: str | Path, reference: Labels, classes: Iterable[str] | None = None
+    path: str | Path,
+    reference: Labels,
+    classes: Iterable[str] | None = None,
+    layout: str | Layout = "",
 ) -> pd.DataFrame:
-    """An event table for the recordings of `reference`, in its classes and any other `classes`."""
-    _, marks = read_marks(Path(path), "strong")
+    """An event table for the recordings of `reference`, in its classes and any other `classes`.
+
+    It has a column `confidence` if the file gives one for every event.
+    """
+    _, marks = read_marks(Path(path), "strong", layout)
+    if unnamed := next((mark for mark in marks if mark.unnamed), None):
+        raise unnamed.error("the class is empty, and a detection needs one.")
     known = sorted({*reference.classes, *(classes or ())})
     hint = " If the detector knows classes that the reference lacks, list them with --classes."
-    return to_labels("strong", list(_allowed(marks, known, reference.filenames, hint))).events
+    events = to_labels("strong", list(_allowed(marks, known, reference.filenames, hint))).events
+    confidences = [mark.confidence for mark in marks if mark.event_label]
+    return (
+        events.assign(confidence=confidences) if confidences and None not in confidences else events
+    )

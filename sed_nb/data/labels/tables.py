@@ -5,11 +5,16 @@
 # %% auto #0
 __all__ = [
     "MAX_BYTES",
+    "BLANK",
+    "CLOCK_TIME",
     "DELIMITERS",
     "TOP_ROWS",
     "read_text",
+    "number",
+    "is_time",
     "format_rows",
     "Row",
+    "place",
     "row_error",
     "column_key",
     "Table",
@@ -34,6 +39,7 @@ from ...core.errors import UserError
 
 # %% ../../../nbs/data/labels/tables.ipynb #ebbf7729
 MAX_BYTES = 64_000_000  # over a million events; DESED's validation labels take 0.2 MB
+csv.field_size_limit(MAX_BYTES)  # Label Studio puts all of a recording's events into one cell
 logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # it warns of every empty file
 
 
@@ -48,6 +54,22 @@ def read_text(path: Path) -> tuple[str, str]:
         raise UserError(f"{path}: is over the limit of {MAX_BYTES // 10**6} MB for a table.")
     decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
     return str(decoded.unicode_markup), str(decoded.original_encoding)
+
+
+# %% ../../../nbs/data/labels/tables.ipynb #2a0ecd3f
+BLANK = {"", "NA", "NaN", "nan", "N/A", "#N/A", "<NA>", "None", "null", "NULL"}
+CLOCK_TIME = re.compile(r"\d{1,4}(?::[0-5]?\d){1,2}(?:[.,]\d+)?")
+_NUMBER = re.compile(r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?")
+
+
+def number(cell: str) -> float | None:
+    """The number in a cell, with a decimal point or comma, if that is what it holds."""
+    return float(cell.replace(",", ".")) if len(cell) <= 40 and _NUMBER.fullmatch(cell) else None
+
+
+def is_time(cell: str) -> bool:
+    """Whether a cell holds a number, or a time such as `1:05.2`."""
+    return number(cell) is not None or bool(CLOCK_TIME.fullmatch(cell))
 
 
 # %% ../../../nbs/data/labels/tables.ipynb #3c757555
@@ -71,9 +93,14 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-def row_error(path: Path, line: int, cause: object) -> UserError:
+def place(path: Path | str, line: int | str) -> str:
+    """A file and a row in it. A format without rows names the place in its own words."""
+    return f"{path}, row {line}" if isinstance(line, int) else f"{path}, {line}"
+
+
+def row_error(path: Path, line: int | str, cause: object) -> UserError:
     """The error for a mistake in one row."""
-    return UserError(f"{path}, row {line}: {cause}")
+    return UserError(f"{place(path, line)}: {cause}")
 
 
 _BARE_QUOTE = re.compile(r'(?m)(?:^|\t) *"(?!(?:(?:[^"\t]|"")*+|(?:[^"\n]|"")*+)"(?:\t|$))')
@@ -126,6 +153,13 @@ class Table:
     text: str
     delimiter: str
     header: Row
+    headed: bool = True  # if not, the file has no header, and this one was made for it
+
+    def name(self, index: int) -> str:
+        """What to call a column: its heading, or its position from 1 if that would not do."""
+        heading = self.header.cells[index]
+        usable = self.headed and self.header.cells.count(heading) == 1 and "=" not in heading
+        return heading if usable and heading else str(index + 1)
 
     @property
     def keys(self) -> list[str]:
