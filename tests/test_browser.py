@@ -1,162 +1,68 @@
-"""The explorer in JupyterLab, driven through Chromium as a person would drive it."""
+"""The users' notebooks in JupyterLab, driven through Chromium as a person would drive them."""
 
-import json
-import os
 import re
-import secrets
 import shutil
-import subprocess
-import sys
-import time
-from contextlib import contextmanager
+import signal
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+import soundfile as sf
+from browser import (
+    CHROMIUM,
+    browsing,
+    changing,
+    choose,
+    errors,
+    pixels,
+    run_all,
+    run_cell,
+    slide,
+    type_number,
+    upload,
+    view,
+)
+from playwright.sync_api import expect
+
+from sed_nb.data.audio import read_audio
+from sed_nb.scoring.decode import Decoder
+from sed_nb.scoring.metrics import event_counts
+from sed_nb.training.run import Run
+from sed_nb.training.train import train
 
 NOTEBOOKS = Path(__file__).parents[1] / "nbs"
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-FLAGS = (
-    "--disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync"
-)
-# Nothing that would reach beyond this machine: no news, no check for updates, no extension index.
-SERVER = (
-    "--no-browser --allow-root --ip=127.0.0.1 --port=0 --expose-app-in-browser "
-    "--LabApp.news_url=None --LabApp.extension_manager=readonly "
-    "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"
-)
-SETTINGS = {
-    "notebook-extension/tracker": {"windowingMode": "none"},  # keep every cell in the page
-    "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
-}
-PATIENCE = 120  # seconds
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on the PATH")
 
 
-@contextmanager
-def jupyter_lab(root):
-    """A server on loopback, with a token and settings of its own. Yields its address and token."""
-    home, token = root / ".jupyter", secrets.token_hex(16)
-    for name, values in SETTINGS.items():
-        path = home / f"config/lab/user-settings/@jupyterlab/{name}.jupyterlab-settings"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(values))
-    folders = {f"JUPYTER_{k.upper()}_DIR": str(home / k) for k in ("config", "data", "runtime")}
-    env = os.environ | folders | {"JUPYTER_TOKEN": token, "IPYTHONDIR": str(home / "ipython")}
-    command = [sys.executable, "-m", "jupyterlab", *SERVER.split()]
-    with (home / "log").open("w") as log:
-        server = subprocess.Popen(command, cwd=root, env=env, stdout=log, stderr=log)
-    try:
-        deadline = time.monotonic() + PATIENCE
-        while not (found := re.search(r"http://127.0.0.1:[1-9]\d*", (home / "log").read_text())):
-            assert server.poll() is None and time.monotonic() < deadline, (home / "log").read_text()
-            time.sleep(0.2)
-        yield found[0], token
-    finally:
-        server.terminate()
-        try:
-            server.wait(30)
-        finally:
-            server.kill()
-
-
-@contextmanager
-def running(root, notebook, **options):
-    """A page in which Run All Cells has been chosen for the `notebook` in `root`."""
-    with jupyter_lab(root) as (address, token), sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS.split())
-        page = browser.new_page(**{"viewport": {"width": 1500, "height": 1100}} | options)
-        page.set_default_timeout(1000 * PATIENCE)
-        expect.set_options(timeout=1000 * PATIENCE)
-        page.goto(f"{address}/lab/tree/{notebook}?token={token}")
-        page.wait_for_function(
-            "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
-        )
-        page.locator(".lm-MenuBar-item").get_by_text("Run", exact=True).click()
-        page.locator(".lm-Menu [data-command='runmenu:run-all']").click()
-        yield page
-        browser.close()
-
-
-def errors(page):
-    """Tracebacks and warnings under cells, widgets that did not render, and failed callbacks."""
-    outputs = "[data-mime-type='application/vnd.jupyter.stderr'], .jupyter-widgets-error-widget"
-    return page.locator(f"{outputs}, .sed-nb-error [role=alert]").all_text_contents()
-
-
-def finish(page):
-    """Wait until the last cell has run, or one has failed."""
-    page.wait_for_function(
-        """() => {
-            const prompts = [...document.querySelectorAll('.jp-CodeCell .jp-InputPrompt')];
-            const text = prompts.map(prompt => prompt.textContent).join('');
-            return /\\d/.test(text) && !text.includes('*');
-        }"""
-    )
-
-
-def view(page, name):
-    """The output of the cell that makes the view of this `name`."""
-    source = page.locator(".cm-content", has_text=re.compile(rf"^{name}\("))
-    return page.locator(".jp-CodeCell", has=source).locator(".jp-OutputArea-output").last
-
-
-def pixels(image):
-    """What an image shows. Its address changes whenever it is sent, even if its content does not."""
-    return image.evaluate(
-        """async image => {
-            await image.decode();
-            const canvas = Object.assign(document.createElement('canvas'), {width: 300, height: 300});
-            canvas.getContext('2d').drawImage(image, 0, 0, 300, 300);
-            return canvas.toDataURL();
-        }"""
-    )
-
-
-@contextmanager
-def changing(*images):
-    """Every one of the `images` must come to show something else."""
-    before = [(image.get_attribute("src"), pixels(image)) for image in images]
-    yield
-    for image, (address, shown) in zip(images, before, strict=True):
-        expect(image).not_to_have_attribute("src", address)
-        assert pixels(image) != shown
-
-
-def slide(page, slider, share):
-    """Click a slider's track at a `share` of its length."""
-    track = slider.locator(".noUi-base")
-    track.scroll_into_view_if_needed()
-    box = track.bounding_box()
-    page.mouse.click(box["x"] + share * box["width"], box["y"] + box["height"] / 2)
-
-
-def choose(select, text):
-    """Choose the option that has this `text`. The widgets write every space as a no-break one."""
-    labels = [label.replace("\xa0", " ") for label in select.locator("option").all_text_contents()]
-    select.locator("select").select_option(index=[text in label for label in labels].index(True))
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    return tmp_path_factory.mktemp("project")
 
 
 @pytest.fixture(scope="module")
-def project(tiny_run, tmp_path_factory):
-    """A project with the notebook and two runs."""
-    root = tmp_path_factory.mktemp("project")
-    shutil.copy(NOTEBOOKS / "explore.ipynb", root)
-    stricter = tiny_run.decoder.changed(range(len(tiny_run.classes)), threshold=0.7)
-    tiny_run.with_decoder(stricter, "tuning", root / "runs/strict")
-    tiny_run.with_decoder(tiny_run.decoder, "tuning", root / "runs/newest")
-    return root
+def open_notebook(project):
+    with browsing(project) as open_notebook:
+        yield open_notebook
 
 
 @pytest.fixture(scope="module")
-def explorer(project):
-    with running(project, "explore.ipynb") as page:
-        finish(page)
-        assert not errors(page)
-        expect(view(page, "PoolingView").locator("img")).to_be_visible()
-        yield page
+def newest(tiny_run, project):
+    """The second of two runs. It is tuned on validation, and no setting lies on a slider's step."""
+    tiny_run.with_decoder(tiny_run.decoder, "tuning", project / "runs/older")
+    odd = np.arange(len(tiny_run.classes)) * 0.021 + [[0.304], [0.205], [0.403]]
+    decoder = Decoder(*map(tuple, odd.round(3).tolist()))
+    return tiny_run.with_decoder(decoder, "validation", project / "runs/newest")
+
+
+@pytest.fixture(scope="module")
+def explorer(newest, project, open_notebook):
+    shutil.copy(NOTEBOOKS / "explore.ipynb", project)
+    run_all(page := open_notebook("explore"))
+    assert not errors(page)
+    expect(view(page, "PoolingView").locator("img")).to_be_visible()
+    return page
 
 
 @pytest.fixture
@@ -165,23 +71,71 @@ def page(explorer):
     assert not errors(explorer)
 
 
+@pytest.fixture
+def decoding(page):
+    """The view of live decoding, reset afterwards."""
+    yield (decoding := view(page, "DecodingView"))
+    decoding.get_by_role("button", name="Reset").click()
+    expect(decoding).to_contain_text("+0.000 from the saved decoder")
+    expect(decoding.get_by_role("button", name="Save as a new run")).to_be_disabled()
+
+
+def catch_up(decoding):
+    """Visit the other split and return. The kernel has then answered all that was done before."""
+    for split in ("validation", "tuning"):
+        choose(decoding.locator(".sed-nb-split"), split)
+        expect(decoding.locator(".sed-nb-score")).to_contain_text(f"; {split}, ")
+
+
+def detected(name, events):
+    """What the view says of a table of events, with its classes in any order."""
+    counts = events["event_label"].value_counts()
+    parts = "".join(rf"(?=.* {count} × {label}\b)" for label, count in counts.items())
+    assert parts
+    return re.compile(rf"{re.escape(name)}\. Detected:{parts}[^×]*(×[^×]*){{{len(counts)}}}$")
+
+
 def test_it_opens_the_newest_run_and_draws_every_view(page):
     expect(page.get_by_text("Run newest")).to_be_visible()
     for name in ("Clip", "Class", "Error", "Decoding", "Compare", "Data", "Augmentation"):
         assert pixels(view(page, f"{name}View").locator("img").first)
 
 
-def test_a_slider_changes_the_pictures_and_the_f1_and_can_be_saved(page, project):
-    decoding = view(page, "DecodingView")
+def test_looking_at_classes_changes_nothing_and_a_move_changes_one_setting(decoding, newest):
+    for name in [*newest.classes, "All classes", newest.classes[1]]:  # faster than it can draw
+        choose(decoding.locator(".sed-nb-class"), name)
+    catch_up(decoding)
+    expect(decoding).to_contain_text("+0.000 from the saved decoder")
+    expect(save := decoding.get_by_role("button", name="Save as a new run")).to_be_disabled()
+    expect(decoding.locator(".sed-nb-window input")).to_have_value("0.226")
+
+    type_number(decoding.locator(".sed-nb-threshold"), 0.615)
+    save.click()
+    folder = re.search("Saved in (.*), marked", decoding.get_by_text("Saved in").inner_text())[1]
+    assert Run.open(folder).decoder == newest.decoder.changed([1], threshold=0.615)
+    choose(decoding.locator(".sed-nb-class"), "All classes")
+
+
+def test_a_decoder_is_saved_once_and_said_to_be_only_while_it_is_shown(page, decoding, project):
     score, bars = decoding.locator(".sed-nb-score"), decoding.locator(".sed-nb-live-scores")
-    before = re.search(r"F1 \d\.\d+", score.inner_text())[0]
+    before, runs = re.search(r"F1 \d\.\d+", score.inner_text())[0], set(project.glob("runs/*"))
     with changing(decoding.locator("img.sed-nb-clip"), bars):
         slide(page, decoding.locator(".sed-nb-threshold"), 0.99)
     expect(score).not_to_contain_text(before)
 
-    decoding.get_by_role("button", name="Save as a new run").click()
-    expect(decoding).to_contain_text("marked as tuned on tuning")
-    assert len(list(project.glob("runs/*/metrics.json"))) == 3
+    decoding.get_by_role("button", name="Save as a new run").dblclick()
+    expect(decoding).to_contain_text("marked as tuned on validation")  # as the run already was
+    catch_up(decoding)
+    assert len(set(project.glob("runs/*")) - runs) == 1
+    slide(page, decoding.locator(".sed-nb-gate"), 0.1)
+    expect(decoding).not_to_contain_text("Saved in")
+
+
+def test_a_double_click_saves_one_figure(decoding, project):
+    decoding.get_by_role("button", name="Save PDF").dblclick()
+    expect(decoding).to_contain_text("clip-1.pdf")
+    catch_up(decoding)
+    assert [path.name for path in project.glob("figures/*")] == ["clip-1.pdf"]
 
 
 def test_picking_a_class_opens_its_worst_clip(page):
@@ -206,16 +160,121 @@ def test_picking_an_event_plays_it(page):
     assert audio.evaluate("audio => audio.duration") == pytest.approx(offset - onset, abs=0.32)
 
 
+def test_every_class_can_be_deselected(page):
+    clip = view(page, "ClipView")
+    with changing(picture := clip.locator("img.sed-nb-clip")):
+        clip.locator(".sed-nb-shown select").select_option([])
+    with changing(picture):
+        clip.locator(".sed-nb-events option").last.click()
+
+
+def test_only_clips_with_errors_are_listed_as_such(page, newest):
+    scored = newest.split()
+    counts = event_counts(scored.labels, newest.decoder.decode(scored.predictions), newest.classes)
+    wrong = counts.references + counts.estimates > 2 * counts.hits  # (clips, classes)
+    faultless = ((counts.hits > 0) & ~wrong).sum(0)
+    assert faultless[label := faultless.argmax()]
+
+    causes = view(page, "ErrorView")
+    choose(causes.locator(".sed-nb-class"), newest.classes[label])
+    expect(causes.locator(".sed-nb-clips option")).to_have_count(int(wrong[:, label].sum()))
+    expect(causes.locator(".sed-nb-clips")).not_to_contain_text("no errors")
+
+
+def test_a_gate_is_explained_by_each_events_own_confidence(page):
+    source = """
+import numpy as np
+from sed_nb.core.events import Labels, event_table
+from sed_nb.scoring.decode import Decoder
+from sed_nb.viz.review import Review
+from sed_nb.viz.simulate import simulate
+
+labels = Labels.strong(event_table([("a", 1, 2, "Dog"), ("a", 5, 6, "Dog")]))
+scores = simulate(labels, ["Dog"], 10).predictions
+scores.frame_scores[0, :, 0] = np.repeat([0, 0.9, 0, 0, 0, 0.648, 0, 0, 0, 0], 50)
+close = ClipView(Review(scores, Decoder((0.5,), (0.1,), (0.65,), gated="events"), labels))
+print([text.get_text() for ax in close.picture.figure().axes for text in ax.texts])
+close"""
+    output = run_cell(page, source)
+    expect(output).to_contain_text("the confidence 0.648 is under the gate 0.65")
+    expect(output).to_contain_text("'1 of 2 ≥ 0.65'")
+    expect(output).to_contain_text("'0.648 < 0.65'")
+
+
 def test_a_wrong_path_is_explained_and_an_upload_is_detected(page, demo):
     own = view(page, "AudioView")
     own.locator(".sed-nb-path input").fill("<b>nowhere</b>.wav")
     page.keyboard.press("Enter")
     expect(own.get_by_role("alert")).to_contain_text("<b>nowhere</b>.wav: no such file")
 
-    with page.expect_file_chooser() as chooser:
-        own.get_by_role("button", name="Upload").click()
-    chooser.value.set_files(min(demo.glob("audio/validation/*.wav")))
+    upload(own, min(demo.glob("audio/validation/*.wav")))
     expect(own).to_contain_text("Detected:")
     expect(own.get_by_role("alert")).to_have_count(0)
     with changing(own.locator("img.sed-nb-clip")):
         choose(own.locator(".sed-nb-zoom"), "2 s")
+
+
+def test_a_large_upload_is_detected_and_a_failed_one_leaves_no_result(page, newest, tmp_path):
+    own, clips = view(page, "AudioView"), list(newest.split().paths.values())
+    sound = np.concatenate([read_audio(path, 96000) for path in clips[:4]])
+    sf.write(large := tmp_path / "large.wav", np.stack([sound, sound], 1), 96000, "FLOAT")
+    assert large.stat().st_size > 25e6
+    expected = detected(large.name, newest.detector.detect(large))
+    for content in (b"", b"not audio"):
+        upload(own, large)
+        expect(own.get_by_text(expected)).to_be_visible()
+        (notes := tmp_path / f"{len(content)} bytes.wav").write_bytes(content)
+        upload(own, notes)
+        expect(own.get_by_role("alert")).to_contain_text(re.compile(f"^{notes.name}: "))
+        expect(own).not_to_contain_text("Detected")
+        expect(own.locator("img.sed-nb-clip")).to_be_hidden()
+    upload(own, clips[0])
+    expect(own.locator("img.sed-nb-clip")).to_be_visible()
+
+
+def test_an_open_run_is_untouched_by_further_training(page, few, project):
+    folder, path = project / "resumed", min(few.glob("audio/validation/*.wav"))
+    settings = {
+        "dataset": few,
+        "run_dir": folder,
+        "steps": 60,
+        "batch": "4,2,2",
+        "channels": "8,16,32",
+    }
+    early = train(settings, on_history=lambda _: signal.raise_signal(signal.SIGINT))
+    assert early.metrics["interrupted"]
+    expected = early.detector.detect(path)
+    own = run_cell(page, "early = AudioView(Run.open('resumed'))\nearly")
+    mixed = replace(train(settings).detector, decoder=early.decoder).detect(path)
+    assert not mixed.equals(expected)
+
+    upload(own, path)
+    expect(own.get_by_text(detected(path.name, expected))).to_be_visible()
+    shown = run_cell(page, "print(early.clips[0].estimate['confidence'].sum())")
+    assert float(shown.inner_text()) == pytest.approx(expected["confidence"].sum(), rel=1e-4)
+
+
+@pytest.fixture(scope="module")
+def tour(project, open_notebook):
+    """The tour, with less data and less training, after Run All Cells."""
+    text = (NOTEBOOKS / "index.ipynb").read_text("utf-8")
+    for full, less in {"scale=0.1": "scale=0.02", r"steps\": 400": r"steps\": 60"}.items():
+        assert full in text
+        text = text.replace(full, less)
+    (project / "index.ipynb").write_text(text, "utf-8")
+    run_all(page := open_notebook("index"))
+    assert not errors(page)
+    return page
+
+
+def test_any_cell_of_the_tour_can_be_run_again(tour):
+    for source in ("ensure_demo(", ".detect(", "sed_nb.train(", "assert list(events)", ".detect("):
+        output = run_cell(tour, source)
+        assert not errors(tour), source
+    expect(output).to_contain_text("event_label")
+
+
+def test_a_mistaken_setting_shows_as_its_message_alone(tour):
+    output = run_cell(tour, "sed_nb.train(aux='gapp')")
+    message = "Unknown aux 'gapp'. Did you mean 'gap'? The choices are: none, gap, gmp."
+    expect(output).to_have_text(message)

@@ -47,10 +47,11 @@ def work_every_control(view):
     for widget in list(widgets(view)):
         if isinstance(widget, w.SelectMultiple):
             widget.index = ()
+            assert not view.error.value, widget
             widget.index = tuple(range(len(widget.options)))
         elif isinstance(widget, w.Select | w.Dropdown) and widget.options:
             widget.index = len(widget.options) - 1
-        elif isinstance(widget, w.FloatSlider):
+        elif isinstance(widget, w.FloatSlider | w.IntSlider):
             widget.value = widget.max
         elif isinstance(widget, w.Button) and "Save" not in widget.description:
             widget.click()
@@ -121,6 +122,7 @@ def test_a_saved_run_is_marked_by_where_the_sliders_moved(tiny_run, moved_on):
     assert saved.decoder == tiny_run.decoder.changed([1], threshold=0.31)
     assert ("tuned on these same" in saved.caption()) == (moved_on == "validation")
     assert f"Event F1 {saved.metrics['event_f1']:.3f}" in shown
+    assert f"marked as tuned on {moved_on}" in view.message.value
 
 
 def test_comparing_runs(tiny_run, project):
@@ -157,10 +159,18 @@ def test_a_long_recording_shows_what_detect_finds_and_zooms_to_an_event(tiny_run
 
 def test_an_upload_that_is_not_audio_is_named_and_kept_out_of_the_project(tiny_run, project):
     view = AudioView(tiny_run)
-    file = {"name": "../notes.wav", "type": "", "size": 4, "last_modified": 0}
-    view.upload.set_state({"value": [file | {"content": memoryview(b"text")}]})
+    message = {"upload": 1, "name": "../notes.wav", "size": 4, "start": 0}
+    view.upload._handle_custom_msg(message, [memoryview(b"text")])
     assert "../notes.wav: cannot be read as audio" in view.error.value
     assert not list(project.iterdir())
+
+
+@pytest.mark.parametrize("start, pieces", [(8, [b"late"]), (4, [])], ids=["lost", "unreadable"])
+def test_an_upload_with_a_piece_missing_is_refused(tiny_run, start, pieces):
+    view, message = AudioView(tiny_run), {"upload": 1, "name": "a.wav", "size": 12}
+    view.upload._handle_custom_msg(message | {"start": 0}, [b"RIFF"])
+    view.upload._handle_custom_msg(message | {"start": start}, pieces)
+    assert "a.wav: the upload broke off" in view.error.value
 
 
 def test_every_augmentation_can_be_shown(tiny_run):

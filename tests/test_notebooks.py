@@ -50,3 +50,6 @@ def test_a_mistake_stops_the_notebook_and_is_named(tmp_path, parameters, message
     result = papermill(tmp_path, **parameters)
     assert result.returncode != 0 and message in result.stderr
     assert not (tmp_path / "runs").exists()
+    cells = json.loads((tmp_path / "out.ipynb").read_text("utf-8"))["cells"]
+    [error] = [output for cell in cells for output in cell.get("outputs", ())]
+    assert error["traceback"] == [error["evalue"]]

@@ -153,6 +153,27 @@ def test_reasons_are_true(seed):
     assert seen == set(undone)
 
 
+def test_the_margin_counts_the_windows_of_a_long_recording_that_pass_their_gate():
+    clip = made(["Dog"], 1)
+    scores, rows = clip.predictions, [0, 0, 0]
+    windows = replace(
+        scores,
+        frame_scores=scores.frame_scores[rows],
+        details={"attention": scores.details["attention"][rows]},
+        clip_scores=np.float32([[0.9], [0.2], [0.4999]]),
+        recording=np.array(rows),
+        start=np.array([0, 250, 500]),
+        durations=np.array([20.0]),
+    )
+    for span, text in {
+        (0, 20): "1 of 3 ≥ 0.50",
+        (0, 5): "0.90 ≥ 0.50",
+        (15, 20): "0.499 < 0.50",
+    }.items():
+        figure = clip_figure(replace(clip, predictions=windows), span=span)
+        assert text in [found.get_text() for found in figure.findobj(Text)]
+
+
 def test_a_click_survives_in_an_hour_of_scores():
     labels = Labels.strong(event_table([("long.wav", 1800.0, 1800.4, "Dog")]))
     figure = clip_figure(simulate(labels, ["Dog"], 3600, noise=0.1))

@@ -14,6 +14,10 @@ from difflib import get_close_matches
 class UserError(ValueError):
     """Something that the user can mend. The message names the cause, and the file and row."""
 
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows in place of the traceback."""
+        return [str(self)]
+
 
 # %% ../../nbs/core/errors.ipynb #f25dbcf4
 def unknown(what: str, value: object, choices: Iterable[object]) -> UserError:

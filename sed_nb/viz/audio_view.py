@@ -6,20 +6,20 @@
 __all__ = ["review_audio", "AudioView"]
 
 # %% ../../nbs/viz/audio_view.ipynb #5fdf9968
-import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import ipywidgets as w
 
 from ..core.errors import UserError
 from ..core.events import Labels
 from ..core.files import locate
-from ..data.audio import AUDIO_SUFFIXES
 from .clip_view import ClipBrowser
 from .review import Review, dataset_name
 from .text import paragraph
+from .upload import Upload
 from .widgets import control
 
 if TYPE_CHECKING:
@@ -39,53 +39,49 @@ def review_audio(run: "Run", path: str | Path, name: str | None = None) -> Revie
 
 
 # %% ../../nbs/viz/audio_view.ipynb #1b6d7663
-_HINT = "Type a path and press Enter, or upload a file. Jupyter drops an upload of over 10 MB."
-
-
 class AudioView(ClipBrowser):
     """The detections in a recording of your own."""
 
     def __init__(self, run: "Run", path: str | Path | None = None) -> None:
         super().__init__()
-        self.run, self.uploads = run, tempfile.TemporaryDirectory(prefix="sed_nb-")
-        self.path = control(
-            w.Text, name="path", placeholder="path/to/recording.wav", continuous_update=False
-        )
+        self.run, self.upload, self.status = run, Upload(), w.HTML()
+        hint = "Type a recording's path and press Enter"
+        self.path = control(w.Text, name="path", placeholder=hint, continuous_update=False)
         self.path.layout.flex = "0 1 600px"
-        self.status, hint = w.HTML(), w.HTML(paragraph(_HINT, small=True))
-        self.upload = w.FileUpload(accept=",".join(sorted(AUDIO_SUFFIXES)))
         self.on(self.path, self._typed)
-        self.on(self.upload, self._uploaded)
+        self.upload.on_msg(self._receive)
         self.lower = self.browser(None)
-        self.lower.layout.display = "none"
-        self.arrange(w.HBox([self.path, self.upload]), hint, self.status, self.lower)
-        if path is not None:
-            with self.quietly():
-                self.path.value = str(path)
-                self._typed()
+        result = w.VBox([self.status, self.lower]).add_class("sed-nb-result")
+        self.arrange(w.HBox([self.path, self.upload]), result)
+        with self.quietly():
+            self.path.value = str(path or "")
+            self._typed()
+
+    def _clear(self) -> None:
+        self.status.value, self.lower.layout.display = "", "none"
+        self.player.load(b"")
 
     def _typed(self) -> None:
+        self._clear()
         if typed := self.path.value.strip().strip("\"'"):  # a copied path often comes in quotes
-            self._show(Path(typed))
+            self._show(Path(typed), Path(typed).name)
 
-    def _uploaded(self) -> None:
-        for file in self.upload.value:
-            self.upload.value, self.path.value = (), ""
-            with tempfile.NamedTemporaryFile(dir=self.uploads.name, delete=False) as copy:
-                copy.write(file["content"])
-            try:
-                self._show(Path(copy.name), file["name"])
-            except UserError as error:
-                raise UserError(str(error).replace(copy.name, file["name"])) from error
+    def _receive(self, _: Upload, message: dict[str, Any], pieces: Sequence[bytes]) -> None:
+        with self.responding():
+            self.path.value = ""
+            self._clear()
+            with self.upload.receiving(message, pieces) as path:
+                if path:
+                    self._show(path, message["name"])
 
-    def _show(self, path: Path, name: str | None = None) -> None:
-        self.status.value, self.lower.layout.display = paragraph("Listening…"), "none"
+    def _show(self, path: Path, name: str) -> None:
+        self.status.value = paragraph(f"Detecting in {name}…")
         try:
             self.reviews = [review := review_audio(self.run, path, name)]
-            self.list_clips(dict.fromkeys(review.labels.filenames, ""))
+            self.list_clips({name: ""})
         finally:
             self.status.value = ""
         counts = review.estimate["event_label"].value_counts()
         found = ", ".join(f"{count:,} × {label}" for label, count in counts.items())
-        self.status.value = paragraph(f"Detected: {found or 'nothing'}.")
+        self.status.value = paragraph(f"{name}. Detected: {found or 'nothing'}.")
         self.lower.layout.display = None

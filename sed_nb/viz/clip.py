@@ -17,11 +17,11 @@ from ..core.errors import UserError
 from ..scoring.decode import Decoder
 from ..scoring.fusion import MEMBER
 from .figures import Plot, new_figure, stack
-from .lanes import draw_events, draw_lanes, draw_overview, event_key
+from .lanes import draw_events, draw_gated, draw_lanes, draw_overview, event_key
 from .panels import Shown, Span, draw_attention, draw_filtered, draw_gates, draw_raw
 from .review import FALSE_ALARM, MISS, Review, joint_caption
 from .sound import draw_spectrogram, read_spectrogram
-from .style import INK, MUTED, plain, styled, text_width, wrapped
+from .style import INK, MUTED, colour, plain, styled, text_width, wrapped
 
 if TYPE_CHECKING:
     from sed_nb.training.run import Run
@@ -65,10 +65,12 @@ def _parts(details: Collection[str]) -> dict[str, str]:
 
 
 def _panels(clips: Sequence[Review], shown: Shown, duration: float) -> Iterator[_Panel]:
-    lanes, details, alone = max(1, len(shown.names)), clips[0].predictions.details, len(clips) == 1
+    lanes, details, alone = len(shown.names), clips[0].predictions.details, len(clips) == 1
     if shown.span[1] - shown.span[0] < 0.99 * duration:
         yield _Panel("overview", f"Detections in the whole recording, {duration:,.0f} s", 0.25)
     yield _Panel("sound", "Spectrogram", 1.35)
+    if not lanes:
+        return
     if alone and "attention" in details:
         yield _Panel(
             "attention", "Attention or pooling weights, scaled to their peak", lanes * 0.21
@@ -119,7 +121,7 @@ class ClipPlot:
             ax.set_title(plain(panel.title, 52 if panel.kind != "scores" else 34), y=1)
             ax.set_xlim((0, duration) if panel.kind == "overview" else (start, stop))
             ax.tick_params(labelbottom=ax is axes[-1])
-        axes[-1].ticklabel_format(axis="x", useOffset=False)
+        axes[-1].xaxis.set_major_formatter("{x:.10g}")
         axes[-1].set_xlabel("Time (s)", labelpad=2)
 
     def _draw(self, panel: _Panel, ax: Axes) -> None:
@@ -140,7 +142,10 @@ class ClipPlot:
             case "events":
                 draw_lanes(ax, shown.names, shown.palette, clip.labelled)
                 if keyed:
-                    event_key(ax, clip.labels.kind)
+                    event_key(ax, clip.labels.kind, any(map(self._shows_gated, self.clips)))
+
+    def _shows_gated(self, clip: Review) -> bool:
+        return clip.decoder.gated == "events" and not self.shown.long
 
     @styled
     def paint(self, clips: Sequence[Review] | None = None, marked: Span | None = None) -> Plot:
@@ -156,6 +161,12 @@ class ClipPlot:
                     draw_filtered(ax, clip, shown, panel.branch)
                 case "events":
                     draw_events(ax, clip.events, shown.names, shown.palette, clip.labelled)
+                    for row, name in enumerate(shown.names if self._shows_gated(clip) else ()):
+                        judged, ink = (
+                            clip.candidates_in(name, *shown.span),
+                            colour(name, shown.palette),
+                        )
+                        draw_gated(ax, judged, row, ink, clip.labelled)
             if marked and panel.kind != "overview":
                 ink = "white" if panel.kind == "sound" else INK
                 ax.vlines(marked, 0, 1, ink, lw=0.9, transform=ax.get_xaxis_transform())

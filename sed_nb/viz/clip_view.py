@@ -87,7 +87,7 @@ class ClipBrowser(View):
     def _open_clip(self) -> None:
         """Show the whole of the chosen recording, with the classes that matter in it."""
         if self.clip.value is None:
-            self.clips, self.events.options = [], []
+            self.clips, self.events.options, self.note.value = [], [], ""
             self.picture.say("No clip matches.")
             self.player.load(b"")
             return

@@ -23,7 +23,7 @@ from .figures import Backdrop
 from .review import Review
 from .scores import LiveScores
 from .text import heading, paragraph
-from .widgets import Picture, button, control, scrolling, titled
+from .widgets import Picture, Slider, button, control, scrolling, titled
 
 if TYPE_CHECKING:
     from sed_nb.training.run import Run
@@ -78,6 +78,7 @@ class DecodingView(ClipBrowser):
     def __init__(self, source: "Run | Review", split: str | None = None) -> None:
         super().__init__()
         self.source, self.decoder, self.touched = source, source.decoder, set[str]()
+        self.saved: dict[Decoder, Run] = {}
         splits = ["validation"] if isinstance(source, Review) else list(source.splits)
         split = split or ("tuning" if "tuning" in splits else splits[0])
         Review.of(source, split)  # refuses a split that the run does not have
@@ -87,9 +88,9 @@ class DecodingView(ClipBrowser):
         longest = max(2.0, np.ceil(1.5 * max(self.decoder.windows)))
         gate = "Clip gate" if self.decoder.gated == "clips" else "Event gate"
         self.sliders = {
-            "threshold": control(w.FloatSlider, "Threshold", name="threshold", max=1, step=0.01),
-            "window": control(w.FloatSlider, "Median (s)", name="window", max=longest, step=0.02),
-            "gate": control(w.FloatSlider, gate, name="gate", max=1, step=0.01),
+            "threshold": Slider("Threshold", "threshold", top=1, step=0.01),
+            "window": Slider("Median (s)", "window", top=longest, step=0.02),
+            "gate": Slider(gate, "gate", top=1, step=0.01),
         }
         self.score, self.hint, self.message = w.HTML().add_class("sed-nb-score"), w.HTML(), w.HTML()
         self.bars, self.reset = Picture("live-scores", savable=False), button("Reset")
@@ -131,12 +132,16 @@ class DecodingView(ClipBrowser):
         settings = _settings(self.decoder)[:, self._labels]
         for slider, values in zip(self.sliders.values(), settings, strict=True):
             slider.value = float(np.median(values))
+        self._set_hint()
+
+    def _set_hint(self) -> None:
+        differ = np.ptp(_settings(self.decoder)[:, self._labels], axis=1).any()
         hint = "The classes differ. A slider shows their median, and moving it sets them all."
-        self.hint.value = paragraph(hint, small=True) if np.ptp(settings, axis=1).any() else ""
+        self.hint.value = paragraph(hint, small=True) if differ else ""
 
     def _move(self, setting: str) -> None:
-        value = round(self.sliders[setting].value, 6)
-        self.decoder = self.decoder.changed(self._labels, **{setting: value})
+        self.decoder = self.decoder.changed(self._labels, **{setting: self.sliders[setting].value})
+        self._set_hint()
         self.touched.add(self.split.value)
         self._score()
         self.decode_with(self.decoder)
@@ -150,10 +155,16 @@ class DecodingView(ClipBrowser):
         )
         png = self.live_backdrop.png(lambda: self.live.paint(counts))
         self.bars.show(lambda: LiveScores(saved, metric).paint(counts), png)
-        self.save.disabled = self.decoder == self.source.decoder
+        self._say_if_saved()
+
+    def _say_if_saved(self) -> None:
+        run = self.saved.get(self.decoder)
+        text = run and f"Saved in {run.folder}, marked as tuned on {run.settings['tune_on']}."
+        self.message.value = paragraph(text) if text else ""
+        self.save.disabled = bool(run) or self.decoder == self.source.decoder
 
     def _reset(self) -> None:
-        self.decoder, self.touched, self.message.value = self.source.decoder, set(), ""
+        self.decoder, self.touched = self.source.decoder, set()
         self._set_sliders()
         self._score()
         self.decode_with(self.decoder)
@@ -161,13 +172,11 @@ class DecodingView(ClipBrowser):
     def _save(self) -> None:
         if isinstance(self.source, Review):
             raise UserError("These scores are not a run's. The settings are this view's `decoder`.")
+        if self.save.disabled:  # the second click of a double click was already on its way
+            return
         tuned_on = "validation" if "validation" in self.touched else "tuning"
         self.message.value = paragraph("Saving…")
         try:
-            self.saved = self.source.with_decoder(self.decoder, tuned_on)
+            self.saved[self.decoder] = self.source.with_decoder(self.decoder, tuned_on)
         finally:
-            self.message.value = ""
-        self.message.value = paragraph(
-            f"Saved in {self.saved.folder}, marked as tuned on {tuned_on}."
-        )
-        self.save.disabled = True
+            self._say_if_saved()

@@ -13,7 +13,7 @@ import ipywidgets as w
 from ..scoring.diagnosis import CAUSES
 from .clip_view import ClipBrowser, error_notes
 from .errors import NEEDS_TIMES, boundaries_figure, causes_figure, confusion_figure
-from .review import Review
+from .review import FALSE_ALARM, MISS, Review
 from .scores import class_scores
 from .text import paragraph
 from .widgets import Picture, beside, control, scrolling, tabs, titled
@@ -38,7 +38,7 @@ class ClassView(ClipBrowser):
         self.bars = Picture("class-scores")
         self.on(self.chosen, self._choose)
         top = beside([titled("Classes, lowest F1 first", self.chosen)], [scrolling(self.bars)])
-        self.arrange(top, self.browser("Its worst clips"))
+        self.arrange(top, self.browser("Its clips, worst first"))
         self._choose()
 
     def _choose(self) -> None:
@@ -95,4 +95,5 @@ class ErrorView(ClipBrowser):
 
     def _choose_cause(self) -> None:
         self.meaning.value = paragraph(_MEANINGS[self.cause.value], small=True)
-        self.list_clips(error_notes(self.reviews[0].worst(self.subject, self.cause.value)))
+        worst = self.reviews[0].worst(self.subject, self.cause.value)
+        self.list_clips(error_notes(worst[worst[MISS] + worst[FALSE_ALARM] > 0]))

@@ -28,7 +28,7 @@ from .methods import LARGEST_EXPONENT, PoolingPlot, augmentations, augmented
 from .review import Review, dataset_name
 from .sound import native_rate, wav_bytes
 from .text import paragraph
-from .widgets import Picture, Player, View, beside, button, control, tabs, titled
+from .widgets import Picture, Player, Slider, View, beside, button, control, tabs, titled
 
 if TYPE_CHECKING:
     from sed_nb.training.run import Run
@@ -150,9 +150,7 @@ class PoolingView(View):
 
     def __init__(self) -> None:
         super().__init__()
-        self.exponent = control(
-            w.FloatSlider, "n", name="exponent", value=1, max=LARGEST_EXPONENT, step=0.1
-        )
+        self.exponent = Slider("n", "exponent", LARGEST_EXPONENT, step=0.1, value=1)
         self.plot, self.picture = PoolingPlot(), Picture("pooling")
         self.backdrop = Backdrop(self.plot.figure)
         self.on(self.exponent, self._draw)
@@ -166,6 +164,6 @@ class PoolingView(View):
         self._draw()
 
     def _draw(self) -> None:
-        exponent = round(self.exponent.value, 6)
+        exponent = self.exponent.value
         png = self.backdrop.png(lambda: self.plot.paint(exponent))
         self.picture.show(lambda: PoolingPlot().paint(exponent), png)

@@ -15,11 +15,11 @@ from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 
 from ..core.scores import FrameScores
-from .reasons import gate_score
 from .review import Review
 from .rows import class_rows, key_above, margin_text
 from .sound import COLUMNS, peaks
 from .style import MUTED, pen
+from .text import against_gate
 
 # %% ../../nbs/viz/panels.ipynb #1c70a879
 Span = tuple[float, float]  # seconds
@@ -76,12 +76,18 @@ def draw_attention(ax: Axes, clip: Review, shown: Shown) -> None:
 
 
 def draw_gates(ax: Axes, clip: Review, shown: Shown) -> None:
-    """Each class's gate and the best score that it met, beside its attention."""
-    for row, label in enumerate(clip.indices(shown.names)):
-        score, gate = gate_score(clip, label, *shown.span), clip.decoder.gates[label]
-        sign, weight = ("<", "bold") if score < gate else ("≥", "normal")
-        score = min(score, max(0, gate - 0.01)) if score < gate else score  # never "0.35 < 0.35"
-        margin_text(ax, row, f"{score:.2f} {sign} {gate:.2f}", weight=weight)
+    """How each class's windows or events fared at its gate, beside its attention."""
+    for row, name in enumerate(shown.names):
+        judged = clip.candidates_in(name, *shown.span)
+        scores, gate = judged["score"], clip.decoder.gates[clip.classes.index(name)]
+        if len(scores) == 1:
+            text = against_gate(scores.item(), gate)
+        else:
+            passing, count = (scores >= gate).sum(), len(scores)
+            share = f"{passing} of {count}" if count < 10 else f"{100 * passing / count:.3g}%"
+            text = f"{share} ≥ {gate:.2f}"
+        weight = "bold" if (scores < gate).any() else "normal"
+        margin_text(ax, row, text if len(scores) else "no event", weight=weight)
 
 
 # %% ../../nbs/viz/panels.ipynb #320e3723
@@ -106,8 +112,7 @@ def draw_raw(
 
 def draw_filtered(ax: Axes, clip: Review, shown: Shown, branch: str | None = None) -> None:
     """Thick curves of the same scores, gated and filtered. Only a branch has no thresholds."""
-    if not (labels := clip.indices(shown.names)):
-        return
+    labels = clip.indices(shown.names)
     decoder = clip.decoder.only(labels)
     times, scores = shown.curves(decoder.filtered(clip.predictions.only(labels), branch))
     for row, name in enumerate(shown.names):

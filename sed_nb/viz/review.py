@@ -108,8 +108,31 @@ class Review:
 
     @cached_property
     def candidates(self) -> pd.DataFrame:
-        """What would be detected with every gate open."""
-        return self.decoder.changed(range(len(self.classes)), gate=0).decode(self.predictions)
+        """What the gates judge in a review of one recording: its windows, or its events before the gates.
+
+        Each has a span, a class, the `score` that is judged and its class's `gate`.
+        """
+        scores, decoder, count = self.predictions, self.decoder, len(self.classes)
+        if decoder.gated == "events":
+            table = decoder.changed(range(count), gate=0).decode(scores)
+            table = table.rename(columns={"confidence": "score"})
+        else:
+            starts = scores.start.repeat(count)
+            columns = {
+                "onset": scores.grid.seconds(starts),
+                "offset": scores.grid.seconds(starts + scores.frame_scores.shape[1]),
+                "event_label": self.classes * len(scores.start),
+                "score": scores.clip_scores.ravel().astype(float),
+            }
+            table = pd.DataFrame(columns)
+        gates = dict(zip(self.classes, decoder.gates, strict=True))
+        return table.assign(gate=[gates[name] for name in table["event_label"]])
+
+    def candidates_in(self, name: str, start: float, stop: float) -> pd.DataFrame:
+        """A class's `candidates` that overlap a stretch of seconds."""
+        table = self.candidates
+        overlapping = (table["onset"] < stop) & (table["offset"] > start)
+        return table[overlapping & (table["event_label"] == name)]
 
     @cached_property
     def counts(self) -> Counts:

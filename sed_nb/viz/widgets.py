@@ -13,6 +13,7 @@ __all__ = [
     "scrolling",
     "tabs",
     "Player",
+    "Slider",
 ]
 
 # %% ../../nbs/viz/widgets.ipynb #4cb9b4cf
@@ -21,9 +22,11 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from html import escape
+from pathlib import Path
 from typing import Any
 
 import ipywidgets as w
+from traitlets import Float, link
 
 from ..core.errors import UserError
 from ..core.files import atomic, project_root
@@ -32,8 +35,10 @@ from .text import heading, paragraph
 
 # %% ../../nbs/viz/widgets.ipynb #fe01b4d0
 # Pictures fade while slow work is done, and sliders get the room that their numbers do not need.
+# A result is hidden from the moment that an upload starts, even if the kernel is busy or gone.
 _CSS = """<style>
 .sed-nb-busy img { opacity: 0.4; transition: opacity 0.3s 0.6s; }
+.sed-nb-view:has(.sed-nb-uploading) .sed-nb-result { display: none; }
 .sed-nb-view .widget-readout { min-width: 40px; flex: 0 0 auto; }
 .sed-nb-view .widget-html-content { line-height: normal; min-width: 0; }
 </style>"""
@@ -62,21 +67,26 @@ class View(w.VBox):
         finally:
             self._quiet = before
 
+    @contextmanager
+    def responding(self) -> Iterator[None]:
+        """Respond to one action by the user within this block, and show what goes wrong."""
+        try:
+            self.add_class("sed-nb-busy")
+            with self.quietly():
+                yield
+            self.error.value = ""
+        except Exception as error:
+            self.error.value = _banner(error)
+        finally:
+            self.remove_class("sed-nb-busy")
+
     def on(self, control: w.Widget, callback: Callable[[], object]) -> None:
-        """Call back when a button is pressed or a value changes, and show what goes wrong."""
+        """Call back when a button is pressed or a value changes."""
 
         def guarded(_: object) -> None:
-            if self._quiet:
-                return
-            try:
-                self.add_class("sed-nb-busy")
-                with self.quietly():
+            if not self._quiet:
+                with self.responding():
                     callback()
-                self.error.value = ""
-            except Exception as error:
-                self.error.value = _banner(error)
-            finally:
-                self.remove_class("sed-nb-busy")
 
         if isinstance(control, w.Button):
             control.on_click(guarded)
@@ -114,6 +124,7 @@ class Picture(View):
     def __init__(self, name: str, savable: bool = True) -> None:
         super().__init__()
         self.name, self.saved = name, w.HTML()
+        self.pdf: Path | None = None  # where the picture on show was saved
         self.image = w.Image(layout={"width": "100%", "margin": "0"})
         self.image.add_class(f"sed-nb-{name}")
         self.button = button("Save PDF", f"Save this figure in {project_root() / 'figures'}")
@@ -125,18 +136,20 @@ class Picture(View):
     def show(self, draw: Callable[[], Plot], png: bytes | None = None) -> None:
         """Show what `draw` returns, or a `png` of the same that was quicker to make."""
         self.image.value = png or draw().png()
-        self.figure, self.saved.value = draw, ""
+        self.figure, self.pdf, self.saved.value = draw, None, ""
 
     def say(self, message: str) -> None:
         """Show why there is nothing to show."""
         self.show(lambda: notice(message))
 
     def _save(self) -> None:
+        if self.pdf and self.pdf.exists():
+            return
         paths = (project_root() / "figures" / f"{self.name}-{n}.pdf" for n in itertools.count(1))
         path = next(path for path in paths if not path.exists())
         with atomic(path) as partial:
             self.figure().savefig(partial, format="pdf", dpi=300)
-        self.saved.value = paragraph(f"Saved {path}", small=True)
+        self.pdf, self.saved.value = path, paragraph(f"Saved {path}", small=True)
 
 
 # %% ../../nbs/viz/widgets.ipynb #96292f4b
@@ -147,7 +160,7 @@ def button(text: str, tooltip: str = "") -> w.Button:
 
 def control(kind: type[w.Widget], label: str = "", name: str = "", **options: Any) -> Any:
     """A control that fills its width, with a `label` at its left and the CSS class `sed-nb-<name>`."""
-    layout, style = {"width": "auto", "flex": "none"}, {"description_width": "70px"}
+    layout, style = {"width": "auto", "flex": "none"}, {"description_width": "76px"}
     made = kind(description=label, layout=layout, style=style, **options)
     return made.add_class(f"sed-nb-{name}") if name else made
 
@@ -199,3 +212,20 @@ class Player(w.Box):
         for audio in old:
             audio.layout.close()
             audio.close()
+
+
+# %% ../../nbs/viz/widgets.ipynb #50605d63
+class Slider(w.HBox):
+    """A `value` from 0 to `top`, to drag in steps or to type."""
+
+    value = Float()
+
+    def __init__(self, label: str, name: str, top: float, step: float, value: float = 0) -> None:
+        self.handle = control(w.IntSlider, label, max=round(top / step), readout=False)
+        self.handle.layout.flex = "1 1 auto"
+        self.number = w.BoundedFloatText(max=top, step=step, layout={"flex": "0 0 66px"})
+        super().__init__([self.handle, self.number], layout={"flex": "none"}, value=value)
+        self.add_class(f"sed-nb-{name}")
+        in_steps = (lambda value: round(value / step), lambda steps: round(steps * step, 6))
+        link((self, "value"), (self.handle, "value"), in_steps)
+        link((self, "value"), (self.number, "value"), (lambda value: round(value, 3), float))
