@@ -1996,6 +1996,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                    'sed_nb.viz.curves._last_exponents': ('viz/curves.html#_last_exponents', 'sed_nb/viz/curves.py'),
                                    'sed_nb.viz.curves._log_axis': ('viz/curves.html#_log_axis', 'sed_nb/viz/curves.py'),
                                    'sed_nb.viz.curves._panel': ('viz/curves.html#_panel', 'sed_nb/viz/curves.py'),
+                                   'sed_nb.viz.curves._scores': ('viz/curves.html#_scores', 'sed_nb/viz/curves.py'),
                                    'sed_nb.viz.curves.histories_figure': ('viz/curves.html#histories_figure', 'sed_nb/viz/curves.py'),
                                    'sed_nb.viz.curves.history_figure': ('viz/curves.html#history_figure', 'sed_nb/viz/curves.py')},
             'sed_nb.viz.dataset': { 'sed_nb.viz.dataset._classes': ('viz/dataset.html#_classes', 'sed_nb/viz/dataset.py'),

@@ -1,9 +1,9 @@
 """The users' notebooks in JupyterLab, driven through Chromium as a person would drive them."""
 
+import json
 import re
 import shutil
 import signal
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,7 @@ from browser import (
     changing,
     choose,
     errors,
+    menu,
     pixels,
     run_all,
     run_cell,
@@ -27,7 +28,7 @@ from playwright.sync_api import expect
 
 from sed_nb.data.audio import read_audio
 from sed_nb.scoring.decode import Decoder
-from sed_nb.scoring.metrics import event_counts
+from sed_nb.scoring.metrics import evaluate, event_counts
 from sed_nb.training.run import Run
 from sed_nb.training.train import train
 
@@ -243,15 +244,18 @@ def test_an_open_run_is_untouched_by_further_training(page, few, project):
     }
     early = train(settings, on_history=lambda _: signal.raise_signal(signal.SIGINT))
     assert early.metrics["interrupted"]
-    expected = early.detector.detect(path)
+    expected = early.detector.predict(path).frame_scores.sum()
     own = run_cell(page, "early = AudioView(Run.open('resumed'))\nearly")
-    mixed = replace(train(settings).detector, decoder=early.decoder).detect(path)
-    assert not mixed.equals(expected)
+    finished = train(settings).detector.predict(path).frame_scores.sum()
+    assert finished != pytest.approx(expected, rel=1e-3)
 
     upload(own, path)
-    expect(own.get_by_text(detected(path.name, expected))).to_be_visible()
-    shown = run_cell(page, "print(early.clips[0].estimate['confidence'].sum())")
-    assert float(shown.inner_text()) == pytest.approx(expected["confidence"].sum(), rel=1e-4)
+    expect(own).to_contain_text("Detected:")
+    shown = run_cell(
+        page, "[clip] = early.clips\nprint(clip.predictions.frame_scores.sum(), clip.decoder)"
+    )
+    expect(shown).to_contain_text(str(early.decoder))
+    assert float(shown.inner_text().split()[0]) == pytest.approx(expected, rel=1e-4)
 
 
 @pytest.fixture(scope="module")
@@ -270,8 +274,55 @@ def tour(project, open_notebook):
 def test_any_cell_of_the_tour_can_be_run_again(tour):
     for source in ("ensure_demo(", ".detect(", "sed_nb.train(", "assert list(events)", ".detect("):
         output = run_cell(tour, source)
-        assert not errors(tour), source
+        assert not errors(output), source
     expect(output).to_contain_text("event_label")
+
+
+def test_the_learning_curve_ends_at_the_runs_own_score(tour):
+    source = """
+import json
+curves = report.learning_curves(run)
+panel = curves.axes[1]
+ends = zip(panel.get_legend().texts, panel.lines)
+print(json.dumps({name.get_text(): line.get_ydata()[-1] for name, line in ends}), run.folder, sep="\\n")
+curves"""
+    output = run_cell(tour, source)
+    assert pixels(output.locator("img"))
+    ends, folder = output.locator("pre").inner_text().splitlines()
+    ends, run = json.loads(ends), Run.open(folder)
+    scored = run.split("tuning")
+    tuning = evaluate(scored.labels, run.decoder.decode(scored.predictions), run.classes)[
+        "event_f1"
+    ]
+    assert ends["Event F1, tuned decoder"] == pytest.approx(tuning, abs=0.01)
+    assert ends["Event F1, untuned decoder"] == run.history["tuning/event_f1"].iloc[-1]
+    for split, score in {"tuning": tuning, "validation": run.metrics["event_f1"]}.items():
+        assert ends[f"Final event F1, {split}: {score:.2f}"] == pytest.approx(score)
+
+
+def test_an_interrupt_is_acknowledged_and_a_second_spoils_no_later_bar(tour):
+    # Both interrupts arrive in `on_history`, however slow the machine, while a bar is open there.
+    source = """
+import time
+from sed_nb.core.progress import progress
+from sed_nb.training.train import train
+
+def wait(history):
+    ticks = iter(progress(range(10**6), "Waiting"))
+    for _ in ticks:
+        time.sleep(0.05)
+
+train(small | {"recipe": "best", "dataset": data, "run_dir": Path(scratch.name, "stopped")}, wait)"""
+    output = run_cell(tour, source, wait=False)
+    expect(output).to_contain_text("Waiting")
+    menu(tour, "Kernel", "kernelmenu:interrupt")
+    expect(output).to_contain_text("Interrupted: saving and scoring the run")
+    menu(tour, "Kernel", "kernelmenu:interrupt")
+    expect(output).to_contain_text("KeyboardInterrupt")
+
+    output = run_cell(tour, "for _ in progress(range(20), 'Later'):\n    time.sleep(0.1)")
+    expect(output).to_contain_text("20/20")
+    assert re.fullmatch(r"Later: 100%[^\n]*\]\s*", output.inner_text())
 
 
 def test_a_mistaken_setting_shows_as_its_message_alone(tour):

@@ -200,7 +200,9 @@ def test_the_report_agrees_with_the_metrics_and_names_its_data(tiny_run):
     assert score in report.class_scores(tiny_run).texts[0].get_text()
     assert f"{metrics['psds2']:.3f}" in report.psd_roc(tiny_run).axes[1].get_title("left")
     assert report.example_clip(tiny_run).texts[1].get_text() == caption
-    assert report.learning_curves(tiny_run).texts[1].get_text() == tiny_run.caption("tuning")
+    assert (
+        report.learning_curves(tiny_run).texts[1].get_text().startswith(tiny_run.caption("tuning"))
+    )
     assert Review.of(tiny_run).counts.macro.f1 == metrics["event_f1"]
 
 

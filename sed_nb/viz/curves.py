@@ -18,8 +18,13 @@ from .rows import class_rows, row_height
 from .style import INK, colour, other_pen, pen, plain, styled
 
 # %% ../../nbs/viz/curves.ipynb #4dd4e7ea
-_SCORES = {"event_f1": "Event F1", "tagging_f1": "Tagging F1"}
+_SCORES = {
+    "tuned_event_f1": "Event F1, tuned decoder",
+    "event_f1": "Event F1, untuned decoder",
+    "tagging_f1": "Tagging F1",
+}
 _LEGEND_CLASSES = 10
+_MARKED: dict = {"markersize": 3.5}
 
 
 def _group(history: pd.DataFrame, prefix: str) -> dict[str, pd.Series]:
@@ -29,9 +34,11 @@ def _group(history: pd.DataFrame, prefix: str) -> dict[str, pd.Series]:
     return {name: values for name, values in columns.items() if len(values)}
 
 
-def _panel(ax: Axes, title: str, curves: Mapping[str, pd.Series], pens: Sequence[dict]) -> None:
+def _panel(
+    ax: Axes, title: str, curves: Mapping[str, pd.Series], pens: Sequence[dict], letters: int = 26
+) -> None:
     lines = [
-        ax.plot(values, markevery=max(1, len(values) // 8), markersize=3.5, **style)[0]
+        ax.plot(values, markevery=max(1, len(values) // 8), **_MARKED | style)[0]
         for values, style in zip(curves.values(), pens, strict=True)
     ]
     ax.set(title=title, xlabel="Step")
@@ -40,7 +47,7 @@ def _panel(ax: Axes, title: str, curves: Mapping[str, pd.Series], pens: Sequence
     ax.grid(axis="y")
     if 0 < len(lines) <= _LEGEND_CLASSES:
         below = ax.transAxes + ScaledTranslation(0, -0.38, ax.figure.dpi_scale_trans)
-        labels, place = [plain(name, 26) for name in curves], (0.5, 0)
+        labels, place = [plain(name, letters) for name in curves], (0.5, 0)
         ax.legend(
             lines,
             labels,
@@ -73,13 +80,33 @@ def _last_exponents(ax: Axes, exponents: Mapping[str, pd.Series], classes: Seque
     ax.set(title="Each class's last exponent", xlabel="Exponent")
 
 
+def _scores(
+    history: pd.DataFrame, results: Mapping[str, float]
+) -> tuple[dict[str, pd.Series], list[dict]]:
+    """The curves of the tuning scores and a point for each result, and their pens."""
+    own, last = _group(history, "tuning/"), [history["step"].max()]
+    names = [name for name in _SCORES | own if name in own]
+    curves = {_SCORES.get(name, name): own[name] for name in names}
+    pens = [other_pen(list(_SCORES | own).index(name)) for name in names]
+    for (name, score), fill in zip(results.items(), ("white", INK), strict=False):
+        curves[f"{name}: {score:.2f}"] = pd.Series([score], last)
+        pens.append({"color": INK, "mfc": fill, "marker": "*", "markersize": 10, "ls": ""})
+    return curves, pens
+
+
+# %% ../../nbs/viz/curves.ipynb #01ec53b5
 @styled
-def history_figure(history: pd.DataFrame, classes: Sequence[str] = (), caption: str = "") -> Plot:
-    """Losses, tuning scores and any pooling exponents against the step."""
+def history_figure(
+    history: pd.DataFrame,
+    classes: Sequence[str] = (),
+    caption: str = "",
+    results: Mapping[str, float] | None = None,
+) -> Plot:
+    """Losses, tuning scores and any pooling exponents against the step, and up to two named `results`."""
     if history.empty:
         return notice("There is no history of training to draw.", "Learning curves", caption)
     losses = {name: v[v > 0] for name, v in _group(history, "loss/").items() if (v > 0).any()}
-    scores = {_SCORES.get(name, name): v for name, v in sorted(_group(history, "tuning/").items())}
+    scores, score_pens = _scores(history, results or {})
     exponents = _group(history, "exponent/")
     classes = list(classes) if set(exponents) <= set(classes) else list(exponents)
     top = ["loss", *["score"] * bool(scores), *["exponent"] * bool(exponents)]
@@ -93,7 +120,7 @@ def history_figure(history: pd.DataFrame, classes: Sequence[str] = (), caption: 
     if losses:
         _log_axis(axes["loss"])
     if scores:
-        _panel(axes["score"], "Tuning split", scores, [other_pen(i) for i in range(len(scores))])
+        _panel(axes["score"], "Tuning split", scores, score_pens, letters=40)
         axes["score"].set_ylim(0, 1.02)
     if exponents:
         shared = list(exponents) == ["all"]
@@ -106,26 +133,30 @@ def history_figure(history: pd.DataFrame, classes: Sequence[str] = (), caption: 
     return figure
 
 
-# %% ../../nbs/viz/curves.ipynb #6b4e4d4f
+# %% ../../nbs/viz/curves.ipynb #a5285a5f
 @styled
 def histories_figure(histories: Mapping[str, pd.DataFrame], caption: str = "") -> Plot:
     """Each named run's score on its tuning split: event F1 if they all have it, else tagging F1."""
     trained = {name: history for name, history in histories.items() if not history.empty}
     scores = {name: _group(history, "tuning/") for name, history in trained.items()}
-    common = [score for score in _SCORES if all(score in own for own in scores.values())]
+    common = [s for s in ("event_f1", "tagging_f1") if all(s in own for own in scores.values())]
     if not trained or not common:
         return notice("These runs have no tuning score in common.", "Learning curves", caption)
     figure = new_figure(2.5 + 0.2 * (len(trained) // 2), "Learning curves", caption)
     by_step, by_time = figure.subplots(1, 2, sharey=True)
+    labels, events = [], common[0] == "event_f1"
     for name, history in trained.items():
-        style = other_pen(list(histories).index(name)) | {"markersize": 3.5}
-        rows = history.dropna(subset=(column := f"tuning/{common[0]}"))
+        style = other_pen(list(histories).index(name)) | _MARKED
+        score = "tuned_event_f1" if events and "tuned_event_f1" in scores[name] else common[0]
+        rows = history.dropna(subset=(column := f"tuning/{score}"))
         by_step.plot(rows["step"], rows[column], **style)
         by_time.plot(rows["seconds"] / 60, rows[column], **style)
-    by_step.set(xlabel="Step", ylabel=f"{_SCORES[common[0]]}, tuning split", ylim=(0, 1.02))
+        labels.append(plain(name, 36) + ", untuned decoder" * (score == "event_f1"))
+    metric = "Event F1" if events else "Tagging F1"
+    by_step.set(xlabel="Step", ylabel=f"{metric}, tuning split", ylim=(0, 1.02))
     by_time.set(xlabel="Minutes")
     for ax in (by_step, by_time):
         ax.grid(axis="y")
         ax.set_xlim(left=0)
-    by_time.legend(by_time.lines, [plain(name, 44) for name in trained], loc="best")
+    by_time.legend(by_time.lines, labels, loc="best")
     return figure

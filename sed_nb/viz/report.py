@@ -99,13 +99,18 @@ def summary(run: "Run", brief: bool = False) -> HTML:
 
 
 def learning_curves(run: "Run") -> Plot:
-    """The losses, the scores on the tuning split and any pooling exponents, over training.
+    """The losses, the scores on the tuning split and any pooling exponents, up to the run's results.
 
     For an ensemble, each member's score on the tuning split.
     """
     if run.fusion:
         return histories_figure(run.member_histories(), history_caption(run))
-    return history_figure(run.history, run.classes, history_caption(run))
+    reviews = {split: Review.of(run, split) for split in sorted(run.splits)}
+    results = {
+        f"Final {review.metric.removesuffix(' F1').lower()} F1, {split}": review.counts.macro.f1
+        for split, review in reviews.items()
+    }
+    return history_figure(run.history, run.classes, history_caption(run), results)
 
 
 def member_scores(run: "Run") -> Plot | None:

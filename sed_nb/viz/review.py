@@ -208,8 +208,10 @@ def dataset_name(run: "Run") -> str:
 
 
 def history_caption(run: "Run") -> str:
-    """The caption of the split that was scored during training."""
-    return run.caption("tuning" if "tuning" in run.splits else "validation")
+    """The caption of the split that was scored during training, and of how its curves were decoded."""
+    caption = run.caption("tuning" if "tuning" in run.splits else "validation")
+    tuned = ". The run's decoder is tuned, so an untuned curve is not comparable with its result"
+    return caption + tuned * (run.settings["decoding"] != "paper")
 
 
 def _shares_a_tag(table: pd.DataFrame, other: pd.DataFrame) -> np.ndarray:
