@@ -495,6 +495,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                          'sed_nb/data/labels/marks.py'),
                                           'sed_nb.data.labels.marks.MarkReader.marks': ( 'data/labels/marks.html#markreader.marks',
                                                                                          'sed_nb/data/labels/marks.py'),
+                                          'sed_nb.data.labels.marks._filename': ( 'data/labels/marks.html#_filename',
+                                                                                  'sed_nb/data/labels/marks.py'),
                                           'sed_nb.data.labels.marks._name': ('data/labels/marks.html#_name', 'sed_nb/data/labels/marks.py'),
                                           'sed_nb.data.labels.marks._recording': ( 'data/labels/marks.html#_recording',
                                                                                    'sed_nb/data/labels/marks.py'),

@@ -174,6 +174,15 @@ def test_two_controls_of_regions_need_a_layout(tmp_path, format):
     assert read_labels(path, layout="event_label=call").classes == ["bark"]
 
 
+def test_a_folder_of_annotations_from_cloud_storage(tmp_path):
+    own = [annotation(cancelled=True), annotation(label=[region(1, "Dog")]), annotation()]
+    for n, each in enumerate(own):
+        task = {"id": n, "data": {"audio": f"{n}.wav"}}
+        (tmp_path / f"{n}.json").write_text(json.dumps(each | {"task": task}))
+    labels = read_labels(tmp_path)
+    assert labels.filenames == ["1.wav", "2.wav"] and labels.classes == ["Dog"]
+
+
 def test_two_uploads_of_one_name_stay_two_recordings(tmp_path):
     names = ["0000000a-rec.wav", "0000000b-rec.wav"]
     tasks = {f"/data/upload/1/{name}": [annotation(label=[region(1, "Dog")])] for name in names}

@@ -59,7 +59,8 @@ class Labels:
     def strong(cls, events: pd.DataFrame, filenames: Iterable[str] = ()) -> "Labels":
         """Strong labels from an event table; `filenames` adds the recordings with no events."""
         tags = events[["filename", "event_label"]].drop_duplicates(ignore_index=True)
-        return cls("strong", list(dict.fromkeys([*filenames, *events["filename"]])), events, tags)
+        recordings = tags["filename"].tolist()
+        return cls("strong", list(dict.fromkeys([*filenames, *recordings])), events, tags)
 
     @property
     def classes(self) -> list[str]:

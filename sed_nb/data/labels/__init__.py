@@ -48,7 +48,8 @@ class Spellings:
         """Check a mark's class, and hand the mark back."""
         if mark.event_label in self._names:
             return mark
-        first = self.first.setdefault(re.sub(r"[\s_]+", " ", fold(mark.event_label)), mark)
+        spelling = re.sub(r"[\s_]+", " ", fold(mark.event_label)).rstrip(".")
+        first = self.first.setdefault(spelling, mark)
         if first is not mark:
             raise mark.error(
                 f"the class {mark.event_label!r} is spelled {first.event_label!r} in "
@@ -159,7 +160,9 @@ def _allowed(
         if classes is not None and mark.event_label and mark.event_label not in known:
             raise mark.error(f"{unknown('class', mark.event_label, known.values())}{hint}")
         label = known.get(mark.event_label, mark.event_label)
-        yield Mark(mark.path, mark.line, matches[mark.filename], label, *mark[4:])
+        if label != mark.event_label or matches[mark.filename] != mark.filename:
+            mark = mark._replace(filename=matches[mark.filename], event_label=label)
+        yield mark
 
 
 def read_labels(

@@ -64,7 +64,7 @@ def _roles(table: Table, layout: Layout) -> dict[str, int]:
 
 
 # %% ../../../nbs/data/labels/columns.ipynb #ed7f8a45
-_TIME_HEADING = re.compile("onset|offset|start|begin|end|stop|time")
+_TIME_HEADING = re.compile("onset|offset|start|begin|end|stop|time|(from|to|tmin|tmax)$")
 # Raven's own columns: its measurements carry a unit in brackets.
 _RAVENS_OWN = re.compile(r"(?i).*\(.*\)$|(begin|end) |view$")
 

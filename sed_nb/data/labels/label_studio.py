@@ -31,6 +31,7 @@ class Annotation(NamedTuple):
     line: int | str
     fields: dict[str, str]
     results: dict[str, list[dict[str, Any]]]
+    complete: bool = True  # in a flat export, a choice may lie among the fields
 
 
 def _text(value: object) -> str:
@@ -58,12 +59,15 @@ def _nested(line: str, task: dict[str, Any]) -> Iterator[Annotation]:
         )
 
 
-def _flat(line: int | str, row: dict[str, Any], classes: set[str]) -> Annotation:
+def _flat(path: Path, line: int | str, row: dict[str, Any], classes: set[str]) -> Annotation:
     """A row of a flat export. There a single choice is bare text, known by its field's name."""
     fields, results = {}, {}
     for name, value in row.items():
         if isinstance(value, str) and re.match(r'\[\s*[{\]"]|\{\s*"', value):
-            value = json.loads(value)
+            try:
+                value = json.loads(value)
+            except json.JSONDecodeError as error:
+                raise row_error(path, line, f"{name} holds broken JSON. {error.msg}.") from error
         if isinstance(value, dict | list):
             items = value if isinstance(value, list) else [value]
             results[name] = [i if isinstance(i, dict) else {"choices": [i]} for i in items]
@@ -71,7 +75,7 @@ def _flat(line: int | str, row: dict[str, Any], classes: set[str]) -> Annotation
             results[name] = [{"choices": [_text(value)]}]
         else:
             fields[name] = _text(value)
-    return Annotation(line, fields, results)
+    return Annotation(line, fields, results, complete=False)
 
 
 # %% ../../../nbs/data/labels/label_studio.ipynb #8dd9ce99
@@ -103,14 +107,16 @@ def _annotations(sheet: Sheet, table: Table | None, layout: Layout) -> Iterator[
     classes |= {"choice", "choices", "topic", column_key(layout.get("event_label"))}
     if table:
         rows = table.records({name: index for index, name in enumerate(table.header.cells)})
-        yield from (_flat(line, row, classes) for line, row in rows)
+        yield from (_flat(sheet.path, line, row, classes) for line, row in rows)
         return
     tasks = json.loads(sheet.text)
     for position, task in enumerate(tasks if isinstance(tasks, list) else [tasks], 1):
         if "result" in task:  # as saved to cloud storage: an annotation that holds its task
             task = task["task"] | {"annotations": [task]}
         line = f"task {task.get('id', position)}"
-        yield from _nested(line, task) if "data" in task else [_flat(line, task, classes)]
+        yield from (
+            _nested(line, task) if "data" in task else [_flat(sheet.path, line, task, classes)]
+        )
 
 
 def _finished(annotations: list[Annotation]) -> list[Annotation]:
@@ -161,6 +167,8 @@ def _control(path: Path, annotations: list[Annotation], layout: Layout) -> tuple
     timed = any("start" in result for _, result in results)
     naming = [(name, r) for name, r in results if _names(r) and ("start" in r) == timed]
     controls = list(dict([pair for pair in naming if "labels" in pair[1]] or naming))
+    if not results and annotations[0].complete:
+        return "", True
     if len(controls) > 1 or not (controls or timed):
         advice = layout.advice(f"event_label={controls[0] if controls else 'FIELD'}")
         among = ", ".join(controls or [*dict(results), *annotations[0].fields])
@@ -198,7 +206,7 @@ def _kept(path: Path, annotations: list[Annotation], layout: Layout) -> list[Ann
 def _parse(sheet: Sheet, table: Table | None, layout: Layout) -> tuple[Kind, list[Mark]]:
     path, by_recording = sheet.path, defaultdict(list)
     if not (annotations := _finished(list(_annotations(sheet, table, layout)))):
-        return "none", []
+        return "strong", []
     for name, own in zip(_recordings(path, annotations, layout), annotations, strict=True):
         by_recording[name].append(own)
     control, timed = _control(path, annotations, layout)

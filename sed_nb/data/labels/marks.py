@@ -11,6 +11,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -135,9 +136,18 @@ def split_classes(cell: str, tags: bool) -> list[str]:
 
 
 # %% ../../../nbs/data/labels/marks.ipynb #7e0f7f62
+_SEPARATORS = re.compile("[ ,;|]")
+
+
+def _filename(cell: str) -> str:
+    if cell in BLANK:
+        raise UserError(f"the file name is {cell or 'empty'}.")
+    return _name(cell, "file name")
+
+
 def _recording(filename: str) -> str:
     """A name alone, which must not be a whole row with another delimiter."""
-    parts = re.split("[ ,;|]", filename)
+    parts = _SEPARATORS.split(filename)
     if parts[1:] and not split_suffix(filename)[1] and any(split_suffix(p)[1] for p in parts):
         raise UserError(f"{filename[:80]!r} is one cell. Separate its parts as in the other rows.")
     return filename
@@ -149,7 +159,8 @@ class MarkReader:
     def __init__(self, path: Path, layout: Layout, headings: Mapping[str, str]) -> None:
         self.path, self.layout, self.headings = path, layout, headings
         self._clock, self._default = Clock(layout, headings), layout.get("default_label")
-        self._known: dict[str, list[str]] = {}
+        self._known: dict[str, list[str]] = {}  # the classes in each cell met so far
+        self._filename = cache(_filename)
         self._if_reversed = self._if_late = ""
         if offset := headings.get("offset"):
             advice = layout.advice(f"duration={offset}")
@@ -178,16 +189,19 @@ class MarkReader:
 
     def _tags(self, line: int | str, filename: str, cells: dict[str, str]) -> Iterator[Mark]:
         yield Mark(self.path, line, _recording(filename))
-        for name in filter(None, self._classes(cells.get("event_label", ""), tags=True)):
-            yield Mark(self.path, line, filename, name)
+        for name in self._classes(cells["event_label"], True) if "event_label" in cells else ():
+            if name:
+                yield Mark(self.path, line, filename, name)
 
-    def _events(self, line: int | str, filename: str, cells: dict[str, str]) -> list[Mark]:
+    def _events(self, line: int | str, filename: str, cells: dict[str, str]) -> Iterator[Mark]:
         end, seconds = "duration" if "duration" in cells else "offset", self._clock.seconds
-        names = self._classes(cells.get("event_label", ""), tags=False)
-        if not names or (
-            cells.get("onset", "") in BLANK and cells.get(end, "") in BLANK and not any(names)
-        ):
-            return [Mark(self.path, line, _recording(filename))]
+        names = self._classes(cells.get("event_label", ""), False)
+        if not any(names):
+            if not names or BLANK.issuperset((cells.get("onset", ""), cells.get(end, ""))):
+                yield Mark(self.path, line, _recording(filename))
+                return
+            if re.fullmatch("(?i)(grand )?total|sum", filename):
+                raise UserError("is a row of totals, not an event. Delete it.")
         onset, offset = seconds(cells, "onset"), seconds(cells, end)
         if end == "duration":
             offset = round(onset + offset, 9)
@@ -196,20 +210,18 @@ class MarkReader:
             onset, offset = start, round(start + offset - onset, 9)
         confidence = number(cells["confidence"]) if "confidence" in cells else None
         advice = self._if_reversed if offset < onset else self._if_late
-        return [
-            Mark(self.path, line, filename, name, onset, offset, not name, confidence, advice)
-            for name in (names if all(names) else [name or self._default for name in names])
-        ]
+        for name in names:
+            name = name or self._default
+            yield Mark(self.path, line, filename, name, onset, offset, not name, confidence, advice)
 
     def marks(self, records: Records, timed: bool, recording: str = "") -> Iterator[Mark]:
         """Events if `timed`, and otherwise tags. A row with no `filename` is of `recording`."""
+        read = self._events if timed else self._tags
         for line, cells in records:
             if cells.get("onset") == "\\":
                 continue
             try:
-                if (filename := cells.get("filename")) in BLANK:
-                    raise UserError(f"the file name is {filename or 'empty'}.")
-                filename = _name(filename or recording, "file name")
-                yield from (self._events if timed else self._tags)(line, filename, cells)
+                filename = self._filename(cells["filename"]) if "filename" in cells else recording
+                yield from read(line, filename, cells)
             except UserError as error:
                 raise row_error(self.path, line, error) from None
