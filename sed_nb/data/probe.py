@@ -65,8 +65,7 @@ def probe(path: Path) -> Probe:
         if not path.stat().st_size:
             return Probe()
         with open_audio(path) as file:
-            # A stream that was cut short may claim the greatest length that there is.
-            if MAX_HOURS * 3600 * file.samplerate < file.frames < 2**62:
+            if file.promised > MAX_HOURS * 3600 * file.samplerate:
                 raise TooLong(f"{path}: is over the limit of {MAX_HOURS} hours. Cut it into parts.")
             digest, samples, silent = xxhash.xxh3_128(seed=file.samplerate), 0, True
             for block in read_blocks(file):
@@ -108,7 +107,7 @@ def _remember(memo: Path, entries: dict[str, Any]) -> None:
 
 def probe_all(folder: Path, names: Iterable[str]) -> dict[str, Probe]:
     """The probes of the named files under `folder`, decoding only those that are new or changed."""
-    memo = cache_folder() / "probes" / f"{xxhash.xxh3_64_hexdigest(bytes(folder.resolve()))}.v1"
+    memo = cache_folder() / "probes" / f"{xxhash.xxh3_64_hexdigest(bytes(folder.resolve()))}.v2"
     entries = _recall(memo)
     stamps = {name: _stamp(f"{folder}/{name}") for name in names}
     probes = {
