@@ -56,7 +56,7 @@ class CheckedSplit:
 # %% ../../nbs/data/checks.ipynb #ce5b5dfa
 def _find_files(split: Split, names: Collection[str], present: list[str]) -> dict[str, str]:
     """The file under the split's folder that each name means, for those that mean one."""
-    # The listing leaves out linked folders, and formats that can then be reported as unreadable.
+    # The listing leaves out second links to a folder, and files that are then reported as unreadable.
     beyond = [
         name
         for name in set(names).difference(present)
@@ -128,6 +128,7 @@ def check_split(split: Split, marks: list[Mark] | None) -> CheckedSplit:
     usable = [mark for mark in marks if mark.filename in durations]
     notes = _time_notes(usable, durations) if split.kind == "strong" else []
     notes += _unnamed_notes(split, usable)
+    notes += [probe.error for probe in probes.values() if probe.error][:20]
     if loose := sorted(name for name, file in files.items() if name != file):
         example = f"{loose[0]} to {files[loose[0]]}"
         notes.append(f"matched {count(len(loose), 'name')} spelled otherwise on disk ({example}).")

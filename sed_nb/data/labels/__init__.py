@@ -25,6 +25,7 @@ import pandas as pd
 
 from ...core.errors import UserError, unknown
 from ...core.events import Kind, Labels, event_table, span_table
+from ...core.journal import refuse_unfinished
 from .formats import parse_labels
 from .label_studio import is_export
 from .layout import Layout, parse_layout
@@ -114,6 +115,7 @@ def read_marks(
     path: Path, kind: Kind | None = None, layout: str | Layout = ""
 ) -> tuple[Kind, list[Mark]]:
     """The kind and the marks of a label file or folder, with their times still unchecked."""
+    refuse_unfinished(path)
     files = {n: path / n for n in _label_files(path)} if path.is_dir() else {None: path}
     spellings, asked, layout = Spellings(), kind, parse_layout(layout)
     marks: list[Mark] = []
