@@ -199,6 +199,18 @@ def test_a_phase_that_changes_makes_no_click_and_excerpts_agree(saved):
         assert np.array_equal(excerpt, whole[first : first + RATE // 2])
 
 
+@pytest.mark.parametrize("format", ["FLAC", "OGG", "MP3"])
+@pytest.mark.parametrize("rate", [16000, 48000])
+def test_excerpts_of_compressed_opposite_channels_agree_with_the_whole(saved, format, rate):
+    # At a lower quality, Vorbis itself puts the high frequencies in phase.
+    path = saved(encoded(format, np.c_[SOUND, -SOUND], rate, compression_level=0))
+    whole = read_audio(path, rate)
+    assert whole.std() > 0.9 * SOUND.std()
+    for first in [1, 16384, 20000, 49000, 63000, 70000, 200000]:
+        excerpt = read_audio(path, rate, first / rate, 4000 / rate)
+        np.testing.assert_allclose(excerpt, whole[first : first + 4000], atol=1e-4)
+
+
 @pytest.mark.parametrize("delay", [1, 18, 55])
 def test_spaced_microphones_are_ordinary_stereo(delay):
     left = SOUND + 0.05 * NOISE[1]

@@ -156,23 +156,15 @@ def _decoded(path: Path, version: tuple[int, ...]) -> Waveform:
         return _spool(path, version)
 
 
-def _around(decoder: Libsndfile, origin: int, first: int, stop: float) -> Iterator[NDArray]:
-    """The samples from `origin` to the end of the segment in which `stop` lies."""
-    if origin < first:
-        decoder.seek(origin)
-        yield from decoder.blocks(first - origin)
-    if first:
-        decoder.seek(first)  # a lossy decoder's last bits depend on where it began
-    yield from decoder.blocks(np.ceil(stop / SEGMENT) * SEGMENT - first)
-
-
 def read_blocks(file: AudioFile, first: int = 0, samples: float = np.inf) -> Iterator[Waveform]:
     """Mono blocks at the file's own rate: up to `samples` in all, from the sample `first`."""
     blocks: Iterable[Waveform]
     if file.seeks and isinstance(decoder := file.decoder, Libsndfile):
-        mono = decoder.file.channels == 1
-        position = first if mono else max(0, first // SEGMENT - 1) * SEGMENT
-        blocks = downmix(_around(decoder, position, first, first + samples))
+        position, stop = first, first + samples
+        if decoder.file.channels > 1:
+            position = max(0, first // SEGMENT - 1) * SEGMENT
+            stop = np.ceil(stop / SEGMENT) * SEGMENT
+        blocks = downmix(decoder.excerpt(position, first, stop))
     elif first > 30 * file.samplerate:
         position, whole = first, _decoded(file.path, file.version)
         blocks = (np.array(whole[at : at + BLOCK]) for at in range(first, len(whole), BLOCK))

@@ -44,12 +44,27 @@ class Libsndfile:
         self.frames = part.frames or (file.frames if file.frames < 2**62 else None)
         self.seeks = self.frames is not None and sf.SoundFile.seekable(file)
 
-    def seek(self, first: int) -> None:
-        """Go to a sample, or to the end if that comes first."""
+    def _seek(self, first: int) -> Channels:
+        """Go to a sample, or to the end. Gives the samples in which an MP3's decoder settles."""
         self.position = first = min(first, self.frames or 0)
-        run_up = min(first, self.rate) if self.file.format == "MP3" else 0  # its decoder settles
+        run_up = min(first, self.rate) if self.file.format == "MP3" else 0
         self.file.seek(first - run_up)
-        self.file.read(run_up)
+        return self.file.read(run_up, "float32", always_2d=True)
+
+    def excerpt(self, origin: int, first: int, stop: float) -> Iterator[Channels]:
+        """The samples from `origin` to `stop`. From `first`, they do not depend on `origin`."""
+        lossy = self.file.format in ("MP3", "OGG")  # the last bits depend on where it began
+        if first and not lossy:
+            self._seek(first := origin)
+        elif first:
+            settles = self.file.format == "MP3" and first - origin <= 0.75 * self.rate
+            if origin < first and not settles:
+                self._seek(origin)
+                yield from self.blocks(first - origin)
+            run_up = self._seek(first)
+            if settles and origin < first:
+                yield run_up[origin - first :]
+        yield from self.blocks(stop - first)
 
     def blocks(self, samples: float = np.inf) -> Iterator[Channels]:
         """Up to `samples` from the present position."""

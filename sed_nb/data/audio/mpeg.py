@@ -84,11 +84,21 @@ def _stream(data: ByteView, start: int) -> tuple[Part, bool]:
         rb"(?s)(?:Xing|Info)\0\0\0[\1\3\5\7\x09\x0b\x0d\x0f](....)", data.at(start, 50)
     )
     promised = int.from_bytes(xing[1]) if xing else 0
-    position, count = start, 0
-    while (frame := _frame(data, position)) and frame.stream == first.stream:
-        if position + frame.size > data.size or 0 < promised < count:
+    position, count, most = start, 0, promised + 1 if promised else data.size
+    sizes: dict[bytes, int] = {}  # a stream has few different headers
+    head_bytes = 4 if first.samples else 6
+    held, offset = b"", start
+    while count < most:
+        if position + head_bytes > offset + len(held):
+            held, offset = data.at(position, 1 << 16), position
+        head = held[position - offset : position - offset + head_bytes]
+        if not (size := sizes.get(head)):
+            if not (frame := _frame(data, position)) or frame.stream != first.stream:
+                break
+            size = sizes[head] = frame.size
+        if position + size > data.size:
             break
-        position, count = position + frame.size, count + 1
+        position, count = position + size, count + 1
     if promised:
         return Part(start, position), count > promised
     frames = (count - bool(xing)) * first.samples
