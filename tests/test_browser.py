@@ -301,7 +301,7 @@ curves"""
 
 
 def test_an_interrupt_is_acknowledged_and_a_second_spoils_no_later_bar(tour):
-    # Both interrupts arrive in `on_history`, however slow the machine, while a bar is open there.
+    # The only evaluation is the one after the first interrupt. It lasts until the second.
     source = """
 import time
 from sed_nb.core.progress import progress
@@ -312,11 +312,13 @@ def wait(history):
     for _ in ticks:
         time.sleep(0.05)
 
-train(small | {"recipe": "best", "dataset": data, "run_dir": Path(scratch.name, "stopped")}, wait)"""
+long = {"recipe": "best", "members": 1, "steps": "auto", "minutes": 600}
+train(small | long | {"dataset": data, "run_dir": Path(scratch.name, "stopped")}, wait)"""
     output = run_cell(tour, source, wait=False)
-    expect(output).to_contain_text("Waiting")
+    expect(output).to_contain_text(re.compile(r"step \d"))
     menu(tour, "Kernel", "kernelmenu:interrupt")
     expect(output).to_contain_text("Interrupted: saving and scoring the run")
+    expect(output).to_contain_text("Waiting")
     menu(tour, "Kernel", "kernelmenu:interrupt")
     expect(output).to_contain_text("KeyboardInterrupt")
 
