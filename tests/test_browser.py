@@ -188,7 +188,7 @@ import numpy as np
 from sed_nb.core.events import Labels, event_table
 from sed_nb.scoring.decode import Decoder
 from sed_nb.viz.review import Review
-from sed_nb.viz.simulate import simulate
+from sed_nb.viz.review.simulate import simulate
 
 labels = Labels.strong(event_table([("a", 1, 2, "Dog"), ("a", 5, 6, "Dog")]))
 scores = simulate(labels, ["Dog"], 10).predictions

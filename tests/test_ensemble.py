@@ -30,7 +30,7 @@ from sed_nb.viz.decoding_view import DecodingView
 from sed_nb.viz.error_views import ClassView, ErrorView
 from sed_nb.viz.method_views import AugmentationView, DataView
 from sed_nb.viz.review import Review
-from sed_nb.viz.simulate import random_labels, simulate
+from sed_nb.viz.review.simulate import random_labels, simulate
 
 NOTEBOOK = Path(__file__).parents[1] / "nbs/ensemble.ipynb"
 BRIEF = {"steps": 2, "batch": "2,0,0", "augment": "none", "decoding": "paper"}

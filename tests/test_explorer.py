@@ -24,7 +24,7 @@ from sed_nb.viz.decoding_view import DecodingView, Rescorer
 from sed_nb.viz.error_views import ClassView, ErrorView
 from sed_nb.viz.method_views import AugmentationView, DataView
 from sed_nb.viz.review import Review
-from sed_nb.viz.simulate import random_labels, simulate
+from sed_nb.viz.review.simulate import random_labels, simulate
 
 EXPLORE = Path(__file__).parents[1] / "nbs/explore.ipynb"
 HOSTILE = ["<img src=x>", r"$\frac{$", "All classes"]

@@ -17,16 +17,16 @@ from PIL import Image
 from sed_nb.core.errors import UserError
 from sed_nb.core.events import Labels, event_table
 from sed_nb.viz.clip import ClipPlot, clip_figure
+from sed_nb.viz.clip.reasons import reasons
 from sed_nb.viz.curves import history_figure
 from sed_nb.viz.dataset import cooccurrence_figure, counts_figure, durations_figure
 from sed_nb.viz.differences import differences_figure, paired
+from sed_nb.viz.drawing.figures import Backdrop
+from sed_nb.viz.drawing.sound import read_spectrogram
+from sed_nb.viz.drawing.style import COLOURS
 from sed_nb.viz.errors import boundaries_figure, causes_figure, confusion_figure
-from sed_nb.viz.figures import Backdrop
-from sed_nb.viz.reasons import reasons
+from sed_nb.viz.review.simulate import random_labels, simulate
 from sed_nb.viz.scores import class_scores, psd_roc
-from sed_nb.viz.simulate import random_labels, simulate
-from sed_nb.viz.sound import read_spectrogram
-from sed_nb.viz.style import COLOURS
 
 AWKWARD = [r"$\frac{$", "_under", "<script>", "犬", "two\nlines", "100% & {x}", "long " * 30]
 FIVE = ["Alarm", "Cat", "Dishes", "Dog", "Speech"]

@@ -17,10 +17,10 @@ from ..core.errors import UserError
 from ..core.events import Labels
 from ..core.files import locate
 from .clip_view import ClipBrowser
+from .drawing.text import paragraph
 from .review import Review, dataset_name
-from .text import paragraph
-from .upload import Upload
 from .widgets import control
+from .widgets.upload import Upload
 
 if TYPE_CHECKING:
     from sed_nb.training.run import Run

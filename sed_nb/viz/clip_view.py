@@ -17,12 +17,12 @@ from ..core.errors import UserError
 from ..data.audio import read_audio
 from ..scoring.decode import Decoder
 from .clip import ClipPlot, relevant_classes
-from .figures import Backdrop
-from .panels import Span
-from .reasons import reasons
+from .clip.reasons import reasons
+from .clip.score_panels import Span
+from .drawing.figures import Backdrop
+from .drawing.sound import native_rate, wav_bytes
+from .drawing.text import paragraph
 from .review import FALSE_ALARM, HIT, MISS, Review
-from .sound import native_rate, wav_bytes
-from .text import paragraph
 from .widgets import Picture, Player, View, beside, button, control, titled
 
 if TYPE_CHECKING:

@@ -17,8 +17,8 @@ from ..training.run import Run, short_names
 from .clip_view import ClipBrowser
 from .curves import histories_figure
 from .differences import differences_figure, differing_settings, disagreements, paired
+from .drawing.text import paragraph, table_html
 from .review import Review, history_caption, joint_caption
-from .text import paragraph, table_html
 from .widgets import Picture, beside, control, tabs, titled
 
 

@@ -13,9 +13,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 from matplotlib.transforms import ScaledTranslation
 
-from .figures import Plot, new_figure, notice
-from .rows import class_rows, row_height
-from .style import INK, colour, other_pen, pen, plain, styled
+from .drawing.class_rows import class_rows, row_height
+from .drawing.figures import Plot, new_figure, notice
+from .drawing.style import INK, colour, other_pen, pen, plain, styled
 
 # %% ../../nbs/viz/curves.ipynb #4dd4e7ea
 _SCORES = {

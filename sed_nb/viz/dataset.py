@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 from ..core.events import Labels
 from ..scoring.matching import index_names
 from ..scoring.metrics import all_classes, ratio, tally
-from .figures import Plot, new_figure, notice
-from .rows import class_rows, heat_table, margin_text, row_height
-from .style import INK, colour, plain, styled
+from .drawing.class_rows import class_rows, heat_table, margin_text, row_height
+from .drawing.figures import Plot, new_figure, notice
+from .drawing.style import INK, colour, plain, styled
 
 
 # %% ../../nbs/viz/dataset.ipynb #f8e32dd1

@@ -19,11 +19,12 @@ from ..scoring.decode import Decoder
 from ..scoring.matching import EventArrays, match_events
 from ..scoring.metrics import Counts, tally
 from .clip_view import ClipBrowser, error_notes
-from .figures import Backdrop
+from .drawing.figures import Backdrop
+from .drawing.text import heading, paragraph
 from .review import Review
 from .scores import LiveScores
-from .text import heading, paragraph
-from .widgets import Picture, Slider, button, control, scrolling, titled
+from .widgets import Picture, button, control, scrolling, titled
+from .widgets.slider import Slider
 
 if TYPE_CHECKING:
     from sed_nb.training.run import Run

@@ -16,15 +16,15 @@ from matplotlib.lines import Line2D
 
 from ..core.errors import UserError
 from ..scoring.bootstrap import paired_differences
+from .drawing.text import as_typed
 from .review import FALSE_ALARM, MISS, Review, joint_caption
 from .scores import with_interval
-from .text import as_typed
 
 if TYPE_CHECKING:
     from sed_nb.training.run import Run
-from .figures import Plot, new_figure
-from .rows import class_rows, row_height
-from .style import INK, other_pen, plain, styled
+from .drawing.class_rows import class_rows, row_height
+from .drawing.figures import Plot, new_figure
+from .drawing.style import INK, other_pen, plain, styled
 
 
 # %% ../../nbs/viz/differences.ipynb #99101ca9

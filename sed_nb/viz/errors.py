@@ -19,9 +19,9 @@ from .review import Review
 
 if TYPE_CHECKING:
     from sed_nb.training.run import Run
-from .figures import Plot, new_figure, notice
-from .rows import class_rows, heat_table, margin_text, row_height
-from .style import MUTED, colour, other_pen, styled, text_width
+from .drawing.class_rows import class_rows, heat_table, margin_text, row_height
+from .drawing.figures import Plot, new_figure, notice
+from .drawing.style import MUTED, colour, other_pen, styled, text_width
 
 # %% ../../nbs/viz/errors.ipynb #40a91097
 NEEDS_TIMES = "Errors can be told apart only with labels that have onsets and offsets."

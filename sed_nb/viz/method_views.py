@@ -23,12 +23,13 @@ from ..data.mixer import Mixer
 from ..data.synthesis import CLASSES, synthetic_bank
 from ..scoring.metrics import all_classes
 from .dataset import cooccurrence_figure, counts_figure, durations_figure
-from .figures import Backdrop
+from .drawing.figures import Backdrop
+from .drawing.sound import native_rate, wav_bytes
+from .drawing.text import paragraph
 from .methods import LARGEST_EXPONENT, PoolingPlot, augmentations, augmented
 from .review import Review, dataset_name
-from .sound import native_rate, wav_bytes
-from .text import paragraph
-from .widgets import Picture, Player, Slider, View, beside, button, control, tabs, titled
+from .widgets import Picture, Player, View, beside, button, control, tabs, titled
+from .widgets.slider import Slider
 
 if TYPE_CHECKING:
     from sed_nb.training.run import Run

@@ -28,10 +28,10 @@ from ..data.augment import AUGMENTATIONS, Sound, TimeRoll, Variant, apply
 from ..data.shifts import STEP_AUGMENTATIONS, Shift
 from ..models.pooling import PowerPooling
 from ..scoring.metrics import all_classes
-from .figures import Plot, new_figure
-from .rows import class_rows
-from .sound import Spectrogram, draw_spectrogram, spectrogram
-from .style import FAINT, INK, MUTED, colour, other_pen, styled
+from .drawing.class_rows import class_rows
+from .drawing.figures import Plot, new_figure
+from .drawing.sound import Spectrogram, draw_spectrogram, spectrogram
+from .drawing.style import FAINT, INK, MUTED, colour, other_pen, styled
 
 
 # %% ../../nbs/viz/methods.ipynb #59852d94

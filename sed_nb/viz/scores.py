@@ -19,9 +19,9 @@ from .review import Review
 
 if TYPE_CHECKING:
     from sed_nb.training.run import Run
-from .figures import WIDTH, Plot, new_figure, notice, stack
-from .rows import class_rows, key_above, row_height
-from .style import FAINT, INK, MUTED, colour, pen, plain, styled, text_width
+from .drawing.class_rows import class_rows, key_above, row_height
+from .drawing.figures import WIDTH, Plot, new_figure, notice, stack
+from .drawing.style import FAINT, INK, MUTED, colour, pen, plain, styled, text_width
 
 
 # %% ../../nbs/viz/scores.ipynb #b7739af7

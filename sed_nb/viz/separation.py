@@ -19,10 +19,10 @@ from ..core.errors import UserError
 from ..core.files import locate
 from ..data.audio import Waveform, read_audio
 from ..data.stems import Stems, stems_of
-from .figures import Plot, new_figure
-from .sound import draw_spectrogram, spectrogram, wav_bytes
-from .style import INK, MUTED, other_pen, styled
-from .text import as_typed, heading, paragraph, table_html
+from .drawing.figures import Plot, new_figure
+from .drawing.sound import draw_spectrogram, spectrogram, wav_bytes
+from .drawing.style import INK, MUTED, other_pen, styled
+from .drawing.text import as_typed, heading, paragraph, table_html
 
 if TYPE_CHECKING:
     from sed_nb.training.separation import SeparatorRun

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from sed_nb.viz.decoding_view import DecodingView
-from sed_nb.viz.simulate import random_labels, simulate
+from sed_nb.viz.review.simulate import random_labels, simulate
 
 RANGES = {"threshold": (0.1, 0.9), "window": (0.1, 1.9), "gate": (0.1, 0.9)}
 MOVES = 10
