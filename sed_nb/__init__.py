@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from sed_nb.inference.base import BaseDetector
     from sed_nb.training.run import Run
     from sed_nb.training.sweep import Sweep
-    from sed_nb.training.variants import Given
+    from sed_nb.training.sweep.variants import Given
 
 
 # %% ../nbs/core/package.ipynb #b85f2d7f
@@ -45,7 +45,7 @@ def load(run_dir: str | Path, device: str = "auto") -> "BaseDetector":
     """The detector that a run trained or fused."""
     from sed_nb.core.files import locate
     from sed_nb.inference.store import load_detector
-    from sed_nb.training.folders import refuse_separator
+    from sed_nb.training.run.folders import refuse_separator
 
     refuse_separator(locate(str(run_dir)))
     return load_detector(run_dir, device)
@@ -56,3 +56,12 @@ def open_run(run_dir: str | Path | None = None) -> "Run":
     from sed_nb.training.run import Run
 
     return Run.open(run_dir)
+
+
+def __getattr__(name: str) -> Any:
+    """`sed_nb.RECIPES` is the registry of training methods, imported on first use."""
+    if name != "RECIPES":
+        raise AttributeError(f"module 'sed_nb' has no attribute {name!r}")
+    from sed_nb.training.recipe import RECIPES
+
+    return RECIPES

@@ -14,7 +14,8 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from sed_nb.core.errors import UserError
 from sed_nb.data import cache
-from sed_nb.training import loop, state
+from sed_nb.training import loop
+from sed_nb.training.loop import state
 from sed_nb.training.train import train
 
 RANK = int(os.environ.get("RANK", 0))

@@ -13,7 +13,7 @@ from sed_nb.core.errors import UserError
 from sed_nb.data.features import FRONT_ENDS, ClipFormat
 from sed_nb.data.perturb import PERTURBATIONS, Batch, Perturb
 from sed_nb.training.config import parse_settings
-from sed_nb.training.plan import make_plan
+from sed_nb.training.plan import make_plans
 from sed_nb.training.train import train as train_with
 
 PARTS = {"augment": ",".join(PERTURBATIONS), "optimiser": "muon", "decoding": "nudged"}
@@ -121,7 +121,7 @@ def test_only_a_slow_cpu_against_the_clock_gets_a_narrow_network(
 ):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: bfloat16)
     config = parse_settings({"recipe": "best", "dataset": few, "device": "cpu"} | settings)
-    assert tuple(make_plan(config).settings["channels"]) == channels
+    assert make_plans(config)[0].settings.channels == channels
 
 
 def test_a_run_gates_events_unless_its_decoder_file_is_silent(train):

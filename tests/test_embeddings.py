@@ -31,8 +31,8 @@ from sed_nb.inference.store import save_separator
 from sed_nb.inference.windows import cut_windows
 from sed_nb.models.separator import MaskingNetwork, SeparatorSpec
 from sed_nb.training.config import parse_settings
-from sed_nb.training.cost import estimate
-from sed_nb.training.plan import make_objective, make_plan
+from sed_nb.training.plan import make_objective, make_plans
+from sed_nb.training.sweep.cost import estimate
 from sed_nb.training.train import train
 from sed_nb.viz.audio_view import review_audio
 
@@ -193,8 +193,10 @@ def test_a_mixture_has_the_embeddings_of_whichever_clip_is_heard():
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_every_recipe_starts_as_without_them_and_then_learns_from_them(few, ast, recipe):
     settings = tiny(few, recipe, embeddings=ast)
-    plans = [make_plan(parse_settings(settings | {"embeddings": name})) for name in ("none", ast)]
-    plain, joined = (make_objective(plan, plan.clips()).network.eval() for plan in plans)
+    plans = [
+        make_plans(parse_settings(settings | {"embeddings": name}))[0] for name in ("none", ast)
+    ]
+    plain, joined = (make_objective(plan).network.eval() for plan in plans)
     inputs, heard = (torch.randn(1, 80, 64), torch.ones(1, 80, dtype=bool)), torch.randn(1, 10, 16)
     assert plain(*inputs).frame_scores.equal(joined(*inputs, heard).frame_scores)
     assert estimate(plans[1], threads=1)[1] > 0

@@ -7,13 +7,14 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
 TOOLS = Path(sysconfig.get_path("scripts"))
-LAYERS = ["core", "data", "models", "scoring", "inference", "training", "viz", "cli"]
+LAYERS = "core data models scoring decoding inference training recipes viz cli".split()  # noqa: SIM905
 
 
 def run(*command, cwd, **options):
@@ -49,15 +50,37 @@ def test_the_package_is_the_export_of_clean_notebooks(tmp_path):
         assert [name for name in {*ours, *fresh} if ours.get(name) != fresh.get(name)] == []
 
 
+def layers_imported(path, text):
+    """The layers that the module at `path` imports from, in any of Python's ways."""
+    package, names = ".".join(Path(path).parts[:-1]), []
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            names += [f"{module}.{alias.name}" for alias in node.names]
+    return {name.split(".")[1] for name in names if name.startswith("sed_nb.")} & set(LAYERS)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "import sed_nb.viz.report",
+        "from sed_nb import viz",
+        "from ... import viz",
+        "def draw():\n    from ...viz.report import summary",
+    ],
+)
+def test_every_way_of_importing_a_layer_is_seen(line):
+    assert layers_imported("sed_nb/data/labels/names.py", line) == {"viz"}
+
+
 @pytest.mark.parametrize("layer", LAYERS)
 def test_a_layer_imports_only_from_those_above_it(layer):
-    allowed = LAYERS[: LAYERS.index(layer) + 1]
-    for name, text in contents(ROOT, f"sed_nb/{layer}/**/*.py").items():
-        for node in ast.walk(ast.parse(text)):
-            if isinstance(node, ast.ImportFrom) and node.module:
-                package = name.split("/")[: -node.level] if node.level else []
-                parts = package + node.module.split(".")
-                assert parts[0] != "sed_nb" or parts[1] in allowed, (name, node.module)
+    allowed = set(LAYERS[: LAYERS.index(layer) + 1])
+    assert (modules := contents(ROOT, f"sed_nb/{layer}/**/*.py"))
+    for name, text in modules.items():
+        assert layers_imported(name, text) <= allowed, name
 
 
 def test_the_notebook_offers_every_setting_at_its_default():
@@ -66,8 +89,8 @@ def test_the_notebook_offers_every_setting_at_its_default():
     cells = json.loads((ROOT / "nbs/train.ipynb").read_text("utf-8"))["cells"]
     [cell] = [cell for cell in cells if "parameters" in cell["metadata"].get("tags", ())]
     exec("".join(cell["source"]), {}, offered := {})
-    assert set(offered) == set(Config.model_fields)
-    assert parse_settings(offered) == Config()
+    assert offered.pop("plugin") == "" and set(offered) == set(Config.model_fields)
+    assert parse_settings(offered).at("small").record() == parse_settings({}).at("small").record()
 
 
 def test_a_wheel_trains_outside_the_checkout(tmp_path, demo):

@@ -25,11 +25,10 @@ from sed_nb.data.synthesis import synthetic_bank
 from sed_nb.inference.separator import Separator
 from sed_nb.inference.store import load_separator, save_separator
 from sed_nb.models.separator import MaskingNetwork
-from sed_nb.training.config import parse_as
-from sed_nb.training.folders import find_runs
 from sed_nb.training.fuse import fuse
+from sed_nb.training.run.folders import find_runs
 from sed_nb.training.separation import SPECS, train_separator
-from sed_nb.training.separator_config import SeparatorConfig
+from sed_nb.training.separator_config import SeparatorConfig, parse_separator_settings
 from sed_nb.viz import report, separation
 from sed_nb.viz.compare_view import CompareView
 
@@ -298,4 +297,4 @@ def test_the_notebook_trains_on_the_demo_set_and_plays_the_result(few, tmp_path)
     [cell] = [cell for cell in cells if "parameters" in cell["metadata"].get("tags", ())]
     exec("".join(cell["source"]), {}, offered := {})
     assert set(offered) == set(SeparatorConfig.model_fields)
-    assert parse_as(SeparatorConfig, offered) == SeparatorConfig()
+    assert parse_separator_settings(offered).given == {"seed": 0}

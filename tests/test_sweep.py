@@ -18,8 +18,7 @@ import sed_nb
 from sed_nb.cli.main import main
 from sed_nb.core.errors import UserError
 from sed_nb.data.demo import ensure_demo, ensure_demo_stems
-from sed_nb.training import launch, presets
-from sed_nb.training.sweep import sweep
+from sed_nb.training.sweep import launch, presets, sweep
 
 TINY = {"steps": 2, "batch": "1,1,1", "clip_seconds": 2, "device": "cpu", "decoding": "paper"}
 TINY |= {"front_end": "mel_40ms", "channels": "4,4,4"}

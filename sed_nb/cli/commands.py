@@ -28,7 +28,6 @@ from ..core.errors import UserError
 from ..core.files import MANIFEST, starter_folder, write_bytes
 from ..core.progress import is_leader, say
 from ..training.config import parse_settings
-from ..training.recipes import check_recipe
 
 # %% ../../nbs/cli/commands.ipynb #4d2cb063
 INTERRUPTED = 130  # the shell's status for Ctrl-C
@@ -47,7 +46,7 @@ def _announce(run: Any) -> int:
 
 def train(args: Namespace) -> int:
     """Train, and print the run's folder."""
-    check_recipe(parse_settings(_options(args)))
+    parse_settings(_options(args))  # so that a mistake is answered before PyTorch loads
     from sed_nb.training.train import train
 
     return _announce(train(_options(args)))

@@ -16,12 +16,23 @@ from typing import Any
 
 from . import commands
 from ..core.errors import UserError, unknown
+from ..core.plugins import load_plugin
 from ..core.progress import is_leader
-from ..training.config import Config, choices
+from ..training.config import Config, choices, owners
+from ..training.recipe import Recipe
 from ..training.separator_config import SeparatorConfig
 
-
 # %% ../../nbs/cli/main.ipynb #696d3fc0
+_PLUGINS = ArgumentParser("sed-nb", add_help=False, allow_abbrev=False)
+_PLUGINS.add_argument(
+    "--plugin",
+    metavar="FILE",
+    action="append",
+    default=SUPPRESS,
+    help="with any command: a .py or .ipynb file that registers your own recipes or parts",
+)
+
+
 def _command(
     group: Any, name: str, action: Callable[[Namespace], int], help: str
 ) -> ArgumentParser:
@@ -38,11 +49,12 @@ def _add_settings(parser: Any, model: Any, without: Sequence[str] = ()) -> None:
     for name, field in model.model_fields.items():
         if name in without:
             continue
-        flag: dict[str, Any] = {"nargs": "?", "const": "true"} if name in ("sedb", "remix") else {}
-        values = "|".join(choices(name, model)) or name.upper()
-        parser.add_argument(
-            _option(name), default=SUPPRESS, metavar=values, help=field.description, **flag
-        )
+        flag: dict[str, Any] = {"nargs": "?", "const": "true"} if field.annotation is bool else {}
+        values = "|".join(map(str, choices(field))) or name.upper()
+        about = (field.description or "").replace("%", "%%")
+        if model is Config and name not in Recipe.model_fields:
+            about = f"{', '.join(owners(name))}: {about}"
+        parser.add_argument(_option(name), default=SUPPRESS, metavar=values, help=about, **flag)
 
 
 def _add_train(group: Any) -> None:
@@ -156,7 +168,9 @@ def _add_data(group: Any) -> None:
 
 def make_parser() -> ArgumentParser:
     """The parser of every command."""
-    parser = ArgumentParser("sed-nb", description="Sound event detection.", allow_abbrev=False)
+    parser = ArgumentParser(
+        "sed-nb", description="Sound event detection.", allow_abbrev=False, parents=[_PLUGINS]
+    )
     parser.add_argument("--version", action="version", version=version("sed_nb"))
     group = parser.add_subparsers(required=True, metavar="COMMAND")
     for add_commands in (
@@ -179,9 +193,11 @@ def make_parser() -> ArgumentParser:
 # %% ../../nbs/cli/main.ipynb #c71aeaf6
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
-    parser = make_parser()
-    args, strangers = parser.parse_known_args(argv)
+    first, rest = _PLUGINS.parse_known_args(argv)
     try:
+        for plugin in getattr(first, "plugin", ()):  # first, since a recipe adds options
+            load_plugin(plugin)
+        args, strangers = (parser := make_parser()).parse_known_args(rest)
         if strangers and args.action in (commands.train, commands.separate):
             model = Config if args.action is commands.train else SeparatorConfig
             raise unknown("option", strangers[0], map(_option, model.model_fields))

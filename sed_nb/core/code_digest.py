@@ -10,6 +10,7 @@ import dis
 import site
 import sys
 import sysconfig
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path, PurePath
@@ -20,6 +21,7 @@ import xxhash
 
 # %% ../../nbs/core/code_digest.ipynb #f6e79253
 _INSTALLED = *site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")
+_FILLERS = "PUSH_NULL", "NOP", "EXTENDED_ARG"
 
 
 def is_installed(module: str | None) -> bool:
@@ -37,6 +39,19 @@ def _names(code: CodeType) -> Iterator[str]:
     yield from (op.argval for op in dis.get_instructions(code) if op.opname in reads)
     for constant in code.co_consts:
         yield from _names(constant) if isinstance(constant, CodeType) else ()
+
+
+def _instructions(code: CodeType) -> list[Any]:
+    """Bytecode without what depends on whether it was compiled in a cell or in a file."""
+    kept = [op for op in dis.get_instructions(code) if op.opname not in _FILLERS]
+    offsets = [op.offset for op in kept]
+
+    def argument(op: dis.Instruction) -> Any:
+        if op.opcode in dis.hasjrel:
+            return bisect_left(offsets, op.argval)
+        return code.co_consts[op.arg or 0] if op.opcode in dis.hasconst else op.argval
+
+    return [(op.opname.replace("METHOD", "ATTR"), argument(op)) for op in kept]
 
 
 def _function_parts(function: FunctionType) -> list[Any]:
@@ -69,7 +84,7 @@ def _parts(value: Any) -> list[Any] | str:
         case FunctionType():
             return _function_parts(value)
         case CodeType():
-            return [value.co_code, value.co_consts, value.co_names]
+            return _instructions(value)
         case MethodType() | classmethod() | staticmethod():
             return [value.__func__]
         case property():

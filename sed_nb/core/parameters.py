@@ -11,6 +11,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from .errors import unknown
+from .plugins import load_plugin
 
 
 # %% ../../nbs/core/parameters.ipynb #a519df20
@@ -21,8 +22,10 @@ def _assigned(cell: str) -> list[str]:
 
 def parameters(namespace: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
     """The `known` parameters in a notebook's `globals()`. Any other is a `UserError`."""
+    if plugin := namespace.get("plugin"):
+        load_plugin(plugin)
     cells = [cell for cell in namespace.get("In", ()) if cell.startswith("# Parameters")]
     for name in _assigned(cells[-1]) if cells else ():
-        if name not in known:
+        if name not in (*known, "plugin"):
             raise unknown("parameter", name, known)
     return {name: namespace[name] for name in known if name in namespace}

@@ -67,6 +67,10 @@ class Registry(MutableMapping[str, Part]):
         """The parts that were added or replaced from outside this package."""
         return {name: part for name, part in self.items() if part is not self._ours.get(name)}
 
+    def is_built_in(self, name: str) -> bool:
+        """Whether this package has a part of that name."""
+        return name in self and _key(name) in self._ours
+
     def __setitem__(self, name: str, part: Part) -> None:
         if _key(name) in ("none", "auto") or not re.fullmatch(r"[^\s,]+", _key(name)):
             raise UserError(

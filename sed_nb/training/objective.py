@@ -14,9 +14,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..core.grid import TimeGrid
+from ..data.batches import Batches
 from ..data.perturb import Perturb
 from ..models.committee import AnyNetwork, NetworkSpec
 from ..scoring.decode import Decoder
+from ..scoring.windows import spacing_decoder
 
 
 # %% ../../nbs/training/objective.ipynb #76fef751
@@ -56,7 +58,7 @@ class Trainable(nn.Module):
 
     def rate(self, stage: Stage) -> float:
         """The learning rate, as a share of the highest."""
-        raise NotImplementedError
+        return 1.0
 
     def after_step(self, stage: Stage) -> None:
         """Called when the weights have changed."""
@@ -65,6 +67,7 @@ class Trainable(nn.Module):
 class Objective(Trainable):
     """A method of training a detector, on `Batches`. `spec` describes its `network`."""
 
+    criterion = "event_f1"
     spec: NetworkSpec
     perturb = Perturb()  # what the method applies to a batch before its student hears it
 
@@ -73,9 +76,15 @@ class Objective(Trainable):
         """The network that will detect."""
         raise NotImplementedError
 
+    def start(self, batches: Batches) -> int:
+        """By default an epoch is one pass over the labelled clips."""
+        labelled = batches.quotas.keys() - {"none"}
+        clips = sum(batches.sizes[kind] for kind in labelled)
+        return max(1, clips // sum(batches.quotas[kind] for kind in labelled))
+
     def decoder(self, events: pd.DataFrame, classes: Sequence[str], grid: TimeGrid) -> Decoder:
-        """The method's own decoder, from the training events."""
-        raise NotImplementedError
+        """The method's own decoder: by default, from the training events' lengths and gaps."""
+        return spacing_decoder(events, classes, grid)
 
 
 # %% ../../nbs/training/objective.ipynb #d1e02e33

@@ -17,7 +17,7 @@ __all__ = [
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -27,31 +27,26 @@ import torch
 import xxhash
 from torch import Tensor
 
-from ..core.documents import read_json, reading
+from ..core.documents import reading
 from ..core.errors import UserError
-from ..core.files import locate, write_bytes, write_json
+from ..core.files import write_bytes
 from ..core.progress import say
 from ..data.audit import audit
 from ..data.batches import draw
 from ..data.checks import count
 from ..data.demo import ensure_demo_stems
 from ..data.holdout import Partition, Subset, choose_held, partition
-from ..data.manifest import DEMO, find_dataset
+from ..data.manifest import DEMO
 from ..data.probe import probe_paths
 from ..data.stems import LAYOUT, Crops, Stems, stems_of
 from ..inference.separator import Separator
-from ..inference.store import choose_device, load_separator, save_separator
+from ..inference.store import load_separator, save_separator
 from ..models.separator import MaskingNetwork, SeparatorSpec, snr_loss
-from .config import parse_as
-from .folders import CHECKPOINT, CONFIG, DATA, METRICS, is_finished
-from .loop import Loop
+from .config import Config
+from .driver import OnHistory, Task, Training, drive, settle
 from .objective import Stage, Trainable
-from .plan import auto_size, source_name
-from .ranks import check_device, claim_together, in_turn, on_leader
-from .run import read_history
-from .separator_config import SeparatorConfig, resolve_separator
-from .state import Counters
-from .train import OnHistory
+from .run.opened import OpenedRun
+from .separator_config import SeparatorConfig, parse_separator_settings
 
 # %% ../../nbs/training/separation.ipynb #39306c36
 SPECS = {
@@ -124,77 +119,31 @@ def _divide(parts: Partition, name: str) -> tuple[dict[str, Stems], dict[str, St
     return train, held, "set-aside training"
 
 
-@dataclass(frozen=True)
-class _Plan:
-    settings: dict[str, Any]
-    data: dict[str, Any]
-    train: list[Stems]
-    held: list[Stems]
-    device: torch.device
-
-
-def _plan(config: SeparatorConfig) -> _Plan:
-    device, dataset = choose_device(config.device or "auto"), find_dataset(config.dataset)
-    check_device(device)
-    if dataset.synthetic:
-        above = (folder for split in dataset.splits for folder in split.audio.parents)
-        ensure_demo_stems(next(folder for folder in above if folder.match(str(DEMO))))
-    train, held, role = _divide(partition(audit(dataset)), dataset.name)
-    clips = [*train.values(), *held.values()]
-    probes = probe_paths(path for clip in clips for path in clip.background + clip.foreground)
-    contents = [
-        [[probes[p].digest for p in own] for own in (c.background, c.foreground)] for c in clips
-    ]
-    settings = resolve_separator(config, config.size or auto_size(device, dataset))
-    settings |= {"dataset": source_name(config.dataset, dataset), "device": device.type}
-    data = {
-        "dataset": dataset.name,
-        "synthetic": dataset.synthetic,
-        "held_out": role,
-        "fingerprint": xxhash.xxh3_128_hexdigest(repr([len(train), contents]).encode()),
-        "digests": {"train": sorted(train), "held_out": sorted(held)},
-    }
-    return _Plan(settings, data, list(train.values()), list(held.values()), device)
-
-
 # %% ../../nbs/training/separation.ipynb #d5d58f3e
 SCORES = "scores.csv"
 
 
-@dataclass(frozen=True)
-class SeparatorRun:
+class SeparatorRun(OpenedRun):
     """A separator's folder, opened."""
 
-    folder: Path
-    settings: dict[str, Any]
-    data: dict[str, Any]
-    metrics: dict[str, Any]
-
     @classmethod
-    def open(cls, run_dir: str | Path) -> "SeparatorRun":
-        """The trained separator in `run_dir`."""
-        folder = locate(str(run_dir))
+    def check(cls, folder: Path) -> None:
         load_separator(folder, "cpu")  # which says what is wrong with any other folder
-        return cls(folder, *(read_json(folder / name) for name in (CONFIG, DATA, METRICS)))
-
-    def __repr__(self) -> str:
-        return f"SeparatorRun({str(self.folder)!r})"
 
     @cached_property
     def separator(self) -> Separator:
         """The trained separator."""
-        return load_separator(self.folder)
-
-    @cached_property
-    def history(self) -> pd.DataFrame:
-        """A row for each evaluation during training."""
-        return read_history(self.folder)
+        return self.files.read(load_separator)
 
     @cached_property
     def scores(self) -> pd.DataFrame:
         """What `Separator.score` gave for the held-out clips."""
-        with reading(self.folder / SCORES) as path:
-            return pd.read_csv(path, index_col="stems")
+
+        def read(folder: Path) -> pd.DataFrame:
+            with reading(folder / SCORES) as path:
+                return pd.read_csv(path, index_col="stems")
+
+        return self.files.read(read)
 
     def caption(self) -> str:
         """Which clips its score comes from, and what to know before trusting it."""
@@ -211,78 +160,73 @@ class SeparatorRun:
 WATCHED = 32  # held-out clips behind the learning curve
 
 
-def _length(plan: _Plan, loop: Loop, started: float) -> Counters:
-    settings = plan.settings
-    if "minutes" not in settings:
-        return Counters(
-            settings.get("steps") or max(1, round(settings["epochs"] * loop.epoch_steps))
-        )
-    budget, began = 60 * settings["minutes"], time.monotonic()
-    loop.evaluate(False)
-    scoring = (time.monotonic() - began) * (2 + len(plan.held) / WATCHED)
-    return Counters(total_seconds=max(budget - (began - started) - scoring, budget / 10))
-
-
-def _fit(
-    plan: _Plan, folder: Path, started: float, on_history: OnHistory | None
-) -> tuple[Separator, Counters]:
-    settings = plan.settings
-    torch.manual_seed(settings["seed"])
-    objective = Separation(settings["size"]).to(plan.device)
-    seconds = min(settings["clip_seconds"], max(1, *(clip.duration for clip in plan.train)))
-    separator = Separator(objective.network, seconds, tuple(plan.data["digests"]["train"]))
-    crops = Crops(plan.train, separator.sample_rate, seconds)
-    watched = sorted(plan.held, key=lambda clip: not clip.foreground)[:WATCHED]
-    loop = Loop(
-        objective,
-        Mixtures(crops, settings["batch"], settings["remix"], settings["seed"], plan.device),
-        learning_rate=settings["learning_rate"],
-        norm_momentum=1,
-        evaluate=lambda full: {
-            f"tuning/{objective.criterion}": separator.score(watched)["improvement"].mean()
-        },
-        checkpoint=folder / CHECKPOINT,
-        keep_best=False,
-        on_history=on_history,
-    )
-    return separator, loop.fit(_length(plan, loop, started))
-
-
-def _finish(plan: _Plan, folder: Path, separator: Separator, counters: Counters) -> None:
-    (folder / METRICS).unlink(missing_ok=True)
+def _save(
+    separator: Separator, held: list[Stems], data: dict[str, Any], device: str, folder: Path
+) -> dict[str, Any]:
     save_separator(separator, folder)
-    scores = load_separator(folder, plan.device.type).score(plan.held)
+    scores = load_separator(folder, device).score(held)
     write_bytes(folder / SCORES, scores.to_csv().encode(errors="backslashreplace"))
-    write_bytes(folder / "history.csv", pd.DataFrame(counters.history).to_csv(index=False).encode())
-    metrics = {
+    return {
         "si_snr_improvement": scores["improvement"].mean(),
         "si_snr_improvement_median": scores["improvement"].median(),
         "si_snr": scores["separated"].mean(),
         "si_snr_mixture": scores["mixture"].mean(),
         "clips": len(scores),
+    } | {name: data[name] for name in ("dataset", "synthetic", "held_out")}
+
+
+def _prepare(
+    settings: SeparatorConfig, train: list[Stems], held: list[Stems], data: dict[str, Any]
+) -> Training:
+    torch.manual_seed(settings.seed)
+    objective = Separation(settings.size).to(device := torch.device(str(settings.device)))
+    seconds = min(settings.clip_seconds, max(1, *(clip.duration for clip in train)))
+    separator = Separator(objective.network, seconds, tuple(data["digests"]["train"]))
+    crops = Crops(train, separator.sample_rate, seconds)
+    watched = sorted(held, key=lambda clip: not clip.foreground)[:WATCHED]
+
+    def evaluate(full: bool) -> dict[str, float]:
+        return {f"tuning/{objective.criterion}": separator.score(watched)["improvement"].mean()}
+
+    def scoring_seconds() -> float:
+        began = time.monotonic()
+        evaluate(False)
+        return (time.monotonic() - began) * (1 + len(held) / WATCHED)
+
+    mixtures = Mixtures(crops, settings.batch, settings.remix, settings.seed, device)
+    save = partial(_save, separator, held, data, device.type)
+    return Training(objective, mixtures, settings.batch, evaluate, scoring_seconds, save)
+
+
+# %% ../../nbs/training/separation.ipynb #66bf93d2
+def _task(config: Config[SeparatorConfig]) -> Task:
+    settings, dataset, _ = settle(config)
+    if dataset.synthetic:
+        above = (folder for split in dataset.splits for folder in split.audio.parents)
+        ensure_demo_stems(next(folder for folder in above if folder.match(str(DEMO))))
+    train, held, role = _divide(partition(audit(dataset)), dataset.name)
+    clips = [*train.values(), *held.values()]
+    probes = probe_paths(path for clip in clips for path in clip.background + clip.foreground)
+    contents = [
+        [[probes[p].digest for p in own] for own in (c.background, c.foreground)] for c in clips
+    ]
+    data = {
+        "dataset": dataset.name,
+        "synthetic": dataset.synthetic,
+        "held_out": role,
+        "fingerprint": xxhash.xxh3_128_hexdigest(repr([len(train), contents]).encode()),
+        "digests": {"train": sorted(train), "held_out": sorted(held)},
     }
-    metrics |= {name: plan.data[name] for name in ("dataset", "synthetic", "held_out")}
-    write_json(folder / METRICS, metrics | counters.facts(plan.settings["batch"]))
-    if counters.stage.progress >= 1:
-        (folder / CHECKPOINT).unlink()
+    prepare = partial(_prepare, settings, list(train.values()), list(held.values()), data)
+    return Task(settings, data, f"a separator on the stems of {count(len(train), 'clip')}", prepare)
 
 
 def train_separator(
     settings: Mapping[str, Any], on_history: OnHistory | None = None
 ) -> SeparatorRun:
     """Train, or resume, the separator that `settings` describe. See `SeparatorConfig`."""
-    started, config = time.monotonic(), parse_as(SeparatorConfig, settings)
-    plan = in_turn(lambda: _plan(config))
-    with claim_together(config.run_dir, plan.settings, plan.data) as folder:
-        if on_leader(lambda: is_finished(folder)):
-            say(f"{folder} already holds this separator, finished.")
-        else:
-            what = "size {size}, on {device}".format(**plan.settings)
-            clips = f"{count(len(plan.train), 'clip')} of {plan.data['dataset']}"
-            say(f"Training a separator, {what}, on the stems of {clips}. Run: {folder}")
-            separator, counters = _fit(plan, folder, started, on_history)
-            on_leader(lambda: _finish(plan, folder, separator, counters))
-    run = SeparatorRun.open(folder)
+    config = parse_separator_settings(settings)
+    run = SeparatorRun.open(drive(lambda: [_task(config)], on_history))
     say(
         f"Foreground SI-SNR improves by {run.metrics['si_snr_improvement']:.2f} dB ({run.caption()})."
     )

@@ -12,8 +12,8 @@ from pathlib import Path
 import ipywidgets as w
 
 from ..core.errors import UserError
-from ..training.folders import find_runs
 from ..training.run import Run, short_names
+from ..training.run.folders import find_runs
 from .clip_view import ClipBrowser
 from .curves import histories_figure
 from .differences import differences_figure, differing_settings, disagreements, paired

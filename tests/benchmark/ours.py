@@ -31,7 +31,7 @@ def steps(recipe, options):
 
     _choose_precision(options)
     plan, objective, batches = prepare(recipe, options.device)
-    rates = plan.settings["learning_rate"], plan.settings["norm_momentum"]
+    rates = plan.settings.learning_rate, plan.settings.norm_momentum
     loop = Loop(objective.train(), batches, *rates, dict, Path("unused"))
     with reuse_memory():
         turns = repeat(loop.step, options.device)

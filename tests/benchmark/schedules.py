@@ -12,7 +12,7 @@ from recordings import write_dataset
 
 import sed_nb
 from sed_nb.training.loop import EVALUATIONS
-from sed_nb.training.recipes import RECIPES
+from sed_nb.training.recipe import RECIPES
 
 DESED = {"strong": 2584, "weak": 1578, "unlabelled": 14412, "validation": 1168}
 
@@ -35,7 +35,7 @@ def main():
             if len(history) < 2:
                 raise SystemExit("The run was too short to time. Give a larger --scale.")
             warm = history.iloc[-1] - history.iloc[0]
-            seconds, epochs = warm["seconds"] / warm["epoch"], RECIPES[recipe]["paper"]["epochs"]
+            seconds, epochs = warm["seconds"] / warm["epoch"], RECIPES[recipe].at("paper").epochs
             print(f"| `{recipe}` | {seconds:.2f} s | {epochs} | {seconds * epochs / 60:.1f} min |")
 
 

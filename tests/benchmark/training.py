@@ -8,17 +8,16 @@ from sed_nb.data.batches import Batches
 from sed_nb.data.cache import FeatureCache
 from sed_nb.training.config import parse_settings
 from sed_nb.training.objective import Stage
-from sed_nb.training.plan import make_objective, make_plan
+from sed_nb.training.plan import make_objective, make_plans
 
 
 def prepare(recipe, device):
     """Its plan, objective and batches."""
     settings = {"recipe": recipe, "size": "paper", "dataset": Path("demo").resolve()}
-    plan = make_plan(parse_settings(settings | {"device": device}))
-    clips, cache = plan.clips(), FeatureCache(plan.clip, plan.checked)
-    classes, augment = len(plan.parts.classes), plan.settings["augment"]
-    batches = Batches(clips, plan.quotas, classes, cache, plan.device, augment)
-    return plan, make_objective(plan, clips).to(plan.device), batches
+    plan = make_plans(parse_settings(settings | {"device": device}))[0]
+    classes, cache = len(plan.parts.classes), FeatureCache(plan.clip, plan.checked)
+    batches = Batches(plan.clips, plan.quotas, classes, cache, plan.device, plan.settings.augment)
+    return plan, make_objective(plan).to(plan.device), batches
 
 
 def repeat(step, device):
