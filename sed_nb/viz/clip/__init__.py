@@ -176,7 +176,7 @@ class ClipPlot:
                     draw_events(ax, clip.events, shown.names, shown.palette, clip.labelled)
                     for row, name in enumerate(shown.names if self._shows_gated(clip) else ()):
                         judged, ink = (
-                            clip.candidates_in(name, *shown.span),
+                            clip.gate_scores(name, *shown.span),
                             colour(name, shown.palette),
                         )
                         draw_gated(ax, judged, row, ink, clip.labelled)

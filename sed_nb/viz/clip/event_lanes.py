@@ -20,7 +20,7 @@ from ...core.events import Kind
 from ..drawing.class_rows import class_rows, key_above, margin_text
 from ..drawing.style import INK, MUTED, colour, pen
 from ..drawing.text import against_gate
-from ..review import FALSE_ALARM, HIT, MISS, TAG, UNCHECKED
+from ..review import FALSE_ALARM, HIT, MISS, TAG, UNCHECKED, GateScores
 
 # %% ../../../nbs/viz/clip/event_lanes.ipynb #b9b86af5
 _MARKS = {
@@ -101,19 +101,20 @@ def draw_events(
                 )
 
 
-def draw_gated(ax: Axes, judged: pd.DataFrame, row: int, ink: str, labelled: bool) -> None:
+def draw_gated(ax: Axes, judged: GateScores, row: int, ink: str, labelled: bool) -> None:
     """Outline those of a class's candidate events that are under its gate.
 
     Each says by how much, if that fits inside it or in the gap after it.
     """
+    if not (under := judged.score < judged.gate).any():
+        return
     (start, stop), letter = ax.get_xlim(), _seconds_a_letter(ax)
     top, bottom = _half(row, False, labelled)
-    onsets, offsets = judged[["onset", "offset"]].to_numpy(float).clip(start, stop).T
-    under = (judged["score"] < judged["gate"]).to_numpy()
+    onsets, offsets = np.clip([judged.onset, judged.offset], start, stop)
     _boxes(ax, onsets[under], offsets[under], top, bottom, edgecolor=ink, **_GATED)
     gaps = np.append(onsets[1:], stop) - offsets
     for index in np.flatnonzero(under & (np.maximum(gaps, offsets - onsets) > 13 * letter)):
-        text = against_gate(judged["score"].iloc[index], judged["gate"].iloc[index])
+        text = against_gate(judged.score[index], judged.gate)
         inside = offsets[index] - onsets[index] > 13 * letter
         left = (onsets if inside else offsets)[index] + letter / 2
         ax.text(left, (top + bottom) / 2, text, va="center_baseline", size=6.8, c=MUTED)

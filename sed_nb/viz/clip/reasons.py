@@ -35,9 +35,8 @@ class _Stages:
         reached, needed = compared(float(peak), float(threshold))
         if peak <= threshold:
             return f"scores reach only {reached}, and the threshold is {needed}"
-        judged = self.clip.candidates_in(event.event_label, event.onset, event.offset)
-        score, gate = judged["score"].max(), decoder.gates[label]
-        if score < gate:
+        *_, scores, gate = self.clip.gate_scores(event.event_label, event.onset, event.offset)
+        if len(scores) and (score := scores.max()) < gate:
             what = "clip score" if decoder.gated == "clips" else "confidence"
             why = "the {} {} is under the gate {}".format(what, *compared(score, gate))
             return f"scores reach {reached}, but {why}"

@@ -78,8 +78,7 @@ def draw_attention(ax: Axes, clip: Review, shown: Shown) -> None:
 def draw_gates(ax: Axes, clip: Review, shown: Shown) -> None:
     """How each class's windows or events fared at its gate, beside its attention."""
     for row, name in enumerate(shown.names):
-        judged = clip.candidates_in(name, *shown.span)
-        scores, gate = judged["score"], clip.decoder.gates[clip.classes.index(name)]
+        *_, scores, gate = clip.gate_scores(name, *shown.span)
         if len(scores) == 1:
             text = against_gate(scores.item(), gate)
         else:

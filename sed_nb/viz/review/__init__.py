@@ -9,6 +9,7 @@ __all__ = [
     "FALSE_ALARM",
     "UNCHECKED",
     "TAG",
+    "GateScores",
     "Review",
     "joint_caption",
     "dataset_name",
@@ -20,7 +21,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -37,6 +38,15 @@ if TYPE_CHECKING:
 
 # %% ../../../nbs/viz/review/review.ipynb #52f2f850
 HIT, MISS, FALSE_ALARM, UNCHECKED, TAG = "hit", "miss", "false alarm", "detected", "tagged"
+
+
+class GateScores(NamedTuple):
+    """The windows, or the events, that one class's `gate` judges."""
+
+    onset: np.ndarray
+    offset: np.ndarray
+    score: np.ndarray  # a window's clip score, or an event's confidence
+    gate: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,32 +117,25 @@ class Review:
         return self.decoder.decode(self.predictions)
 
     @cached_property
-    def candidates(self) -> pd.DataFrame:
-        """What the gates judge in a review of one recording: its windows, or its events before the gates.
+    def _ungated(self) -> dict[str, np.ndarray]:
+        """The columns of what would be detected with every gate open."""
+        table = self.decoder.changed(range(len(self.classes)), gate=0).decode(self.predictions)
+        return {name: table[name].to_numpy() for name in table}
 
-        Each has a span, a class, the `score` that is judged and its class's `gate`.
-        """
-        scores, decoder, count = self.predictions, self.decoder, len(self.classes)
-        if decoder.gated == "events":
-            table = decoder.changed(range(count), gate=0).decode(scores)
-            table = table.rename(columns={"confidence": "score"})
+    def gate_scores(self, name: str, start: float, stop: float) -> GateScores:
+        """What a class's gate judges in a stretch of seconds, in a review of one recording."""
+        scores, label = self.predictions, self.classes.index(name)
+        if self.decoder.gated == "events":
+            own = self._ungated["event_label"] == name
+            onset, offset, score = (
+                self._ungated[k][own] for k in ("onset", "offset", "confidence")
+            )
         else:
-            starts = scores.start.repeat(count)
-            columns = {
-                "onset": scores.grid.seconds(starts),
-                "offset": scores.grid.seconds(starts + scores.frame_scores.shape[1]),
-                "event_label": self.classes * len(scores.start),
-                "score": scores.clip_scores.ravel().astype(float),
-            }
-            table = pd.DataFrame(columns)
-        gates = dict(zip(self.classes, decoder.gates, strict=True))
-        return table.assign(gate=[gates[name] for name in table["event_label"]])
-
-    def candidates_in(self, name: str, start: float, stop: float) -> pd.DataFrame:
-        """A class's `candidates` that overlap a stretch of seconds."""
-        table = self.candidates
-        overlapping = (table["onset"] < stop) & (table["offset"] > start)
-        return table[overlapping & (table["event_label"] == name)]
+            edges = scores.start, scores.start + scores.frame_scores.shape[1]
+            onset, offset = map(scores.grid.seconds, edges)
+            score = scores.clip_scores[:, label].astype(float)
+        near = (onset < stop) & (offset > start)
+        return GateScores(onset[near], offset[near], score[near], self.decoder.gates[label])
 
     @cached_property
     def counts(self) -> Counts:
