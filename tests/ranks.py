@@ -12,8 +12,8 @@ from unittest.mock import patch
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from sed_nb.core.errors import UserError
-from sed_nb.data import cache
+from sed_nb.core.user_error import UserError
+from sed_nb.data.features import cache
 from sed_nb.training import loop
 from sed_nb.training.loop import state
 from sed_nb.training.train import train

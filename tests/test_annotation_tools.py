@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from sed_nb.core.errors import UserError
+from sed_nb.core.user_error import UserError
 from sed_nb.data.labels import read_labels
 
 SOUNDS = [(0, 1.2, ""), (1.2, 2.4, 'Bébé "A"'), (2.4, 3, " ")]

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 import soundfile as sf
 
-from sed_nb.core.errors import UserError
+from sed_nb.core.user_error import UserError
 from sed_nb.data.audio import find_audio, open_audio, read_audio, to_mono
-from sed_nb.data.probe import probe
+from sed_nb.data.audio.probe import probe
 
 RATE, SECONDS = 16000, 4
 TIME = np.arange(RATE * SECONDS) / RATE

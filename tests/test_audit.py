@@ -9,11 +9,11 @@ import pandas as pd
 import pytest
 import soundfile as sf
 
-from sed_nb.core.errors import UserError
 from sed_nb.core.files import cache_folder
-from sed_nb.data import probe
+from sed_nb.core.user_error import UserError
+from sed_nb.data.audio import probe
 from sed_nb.data.audit import audit, check
-from sed_nb.data.clips import cut_clips
+from sed_nb.data.batches.clips import cut_clips
 from sed_nb.data.features import FRONT_ENDS, ClipFormat
 from sed_nb.data.holdout import partition
 from sed_nb.data.manifest import add_split, find_dataset

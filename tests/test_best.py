@@ -9,9 +9,10 @@ import soundfile as sf
 import torch
 
 import sed_nb
-from sed_nb.core.errors import UserError
+from sed_nb.core.user_error import UserError
+from sed_nb.data.augment.batch import PERTURBATIONS, Perturb
+from sed_nb.data.batches.tensors import Batch
 from sed_nb.data.features import FRONT_ENDS, ClipFormat
-from sed_nb.data.perturb import PERTURBATIONS, Batch, Perturb
 from sed_nb.training.config import parse_settings
 from sed_nb.training.plan import make_plans
 from sed_nb.training.train import train as train_with

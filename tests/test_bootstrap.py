@@ -6,10 +6,10 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from sed_nb.core.errors import UserError
 from sed_nb.core.events import Labels, event_table
 from sed_nb.core.grid import TimeGrid
-from sed_nb.core.scores import FrameScores
+from sed_nb.core.predictions import FrameScores
+from sed_nb.core.user_error import UserError
 from sed_nb.scoring.bootstrap import Bootstrap, f1_intervals, paired_differences, psds_interval
 from sed_nb.scoring.metrics import Counts, evaluate
 from sed_nb.scoring.psds import psds_from_scores, sweep_operating_points, sweep_scores

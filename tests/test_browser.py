@@ -27,7 +27,7 @@ from browser import (
 from playwright.sync_api import expect
 
 from sed_nb.data.audio import read_audio
-from sed_nb.scoring.decode import Decoder
+from sed_nb.decoding.decoder import Decoder
 from sed_nb.scoring.metrics import evaluate, event_counts
 from sed_nb.training.run import Run
 from sed_nb.training.train import train
@@ -186,7 +186,7 @@ def test_a_gate_is_explained_by_each_events_own_confidence(page):
     source = """
 import numpy as np
 from sed_nb.core.events import Labels, event_table
-from sed_nb.scoring.decode import Decoder
+from sed_nb.decoding.decoder import Decoder
 from sed_nb.viz.review import Review
 from sed_nb.viz.review.simulate import simulate
 

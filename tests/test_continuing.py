@@ -12,7 +12,8 @@ import pytest
 import soundfile as sf
 
 from sed_nb.cli.main import main
-from sed_nb.data import outputs, separated
+from sed_nb.data.export import outputs
+from sed_nb.data.sources import separated
 
 FORMATS = ["tsv", "csv", "audacity", "raven"]
 
@@ -82,7 +83,7 @@ def test_standard_output_is_whole_or_empty_and_continues(detect, capsys):
 def test_a_killed_command_continues(detect):
     code = """import os, signal, sys
 from sed_nb.cli.main import main
-from sed_nb.data import outputs
+from sed_nb.data.export import outputs
 write = outputs.write_bytes
 outputs.write_bytes = lambda p, c: os.kill(os.getpid(), 9) if "20" in p.name else write(p, c)
 main(sys.argv[1:])"""

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,8 +12,8 @@ import soundfile as sf
 import soxr
 
 import sed_nb
-from sed_nb.core.errors import UserError
 from sed_nb.core.events import Labels
+from sed_nb.core.user_error import UserError
 from sed_nb.data.audio import read_audio
 from sed_nb.data.labels import read_labels
 from sed_nb.scoring.metrics import evaluate
@@ -102,6 +103,7 @@ def test_homebench_clips_score_alike_joined_and_one_by_one(shared, tmp_path):
 
     A sound that fills its clip has both boundaries given away when the clips are apart, and none
     when they are joined. So events are compared in the other classes, and segments in all.
+    Both kinds of gate are tried: on events, and on clips, as the default recipe has.
     """
     build = [sys.executable, shared / "homebench/build.py", tmp_path, "--scale", "0.1"]
     subprocess.run([*build, "--splits", "synthetic", "weak", "validation"], check=True)
@@ -110,27 +112,30 @@ def test_homebench_clips_score_alike_joined_and_one_by_one(shared, tmp_path):
     labels = read_labels(tmp_path / "metadata/validation/validation.tsv")
     labels = labels.select(labels.filenames[:360])
     filling = set(labels.events.query("offset - onset > 9.9")["event_label"])
+    every_class = range(len(detector.classes))
+    on_clips = replace(detector.decoder, gated="clips").changed(every_class, gate=0.5)
+    decoders = [detector.decoder, on_clips, on_clips.changed(every_class, gate=0)]
 
-    def scores(truth, found):
-        result = evaluate(truth, found)
+    def scores(truth, predictions):
+        """(decoders, 2): event F1 and segment F1."""
+        results = [evaluate(truth, decoder.decode(predictions)) for decoder in decoders]
         events = [
-            row["event_f1"] for name, row in result["per_class"].items() if name not in filling
+            np.mean([row["event_f1"] for c, row in own["per_class"].items() if c not in filling])
+            for own in results
         ]
-        return np.array([np.mean(events), result["segment_f1"]])
+        return np.c_[events, [own["segment_f1"] for own in results]]
 
     files = {name: tmp_path / "audio/validation" / name for name in labels.filenames}
-    apart = scores(labels, detector.detect_files(files))
-    assert apart.min() > 0.1
+    apart = scores(labels, detector.predict_files(files))
+    assert apart.min() > 0.1 and np.abs(apart[1] - apart[2]).max() > 0.04  # the clip gates matter
 
     clips = [sf.read(path, dtype="float32")[0] for path in files.values()]
     starts = labels.events["filename"].map({name: 10.0 * i for i, name in enumerate(files)})
     for lead in (0, 5, 2.3):
-        found = detector.detect(np.concatenate([np.zeros(int(lead * 16000)), *clips]), 16000)
+        found = detector.predict(np.concatenate([np.zeros(int(lead * 16000)), *clips]), 16000)
         times = {edge: labels.events[edge] + starts + lead for edge in ("onset", "offset")}
-        truth = Labels.strong(labels.events.assign(filename="hour", **times))
-        joined = scores(truth, found.assign(filename="hour"))
-        print(lead, apart, joined)
-        assert np.abs(joined - apart).max() < 0.04
+        truth = Labels.strong(labels.events.assign(filename="waveform", **times))
+        assert np.abs(scores(truth, found) - apart).max() < 0.04
 
 
 def test_a_variable_rate_mp3_decodes_without_glitches(tmp_path):

@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sed_nb.core.errors import UserError
 from sed_nb.core.events import Labels, event_table
+from sed_nb.core.user_error import UserError
 from sed_nb.scoring.diagnosis import CAUSES, diagnose
 from sed_nb.scoring.metrics import event_counts
 

@@ -14,22 +14,23 @@ from safetensors.torch import load_file, save_file
 
 import sed_nb
 from sed_nb.cli.main import main
-from sed_nb.core.errors import UserError
+from sed_nb.core.user_error import UserError
 from sed_nb.data.audio import stream_audio
-from sed_nb.data.batches import Batches
-from sed_nb.data.cache import FeatureCache
-from sed_nb.data.clips import Clip
-from sed_nb.data.embeddings import Embedder, regrid
+from sed_nb.data.audio.probe import Recording, probe
+from sed_nb.data.augment.batch import mix, warp
+from sed_nb.data.batches.clips import Clip
+from sed_nb.data.batches.sampler import Batches
+from sed_nb.data.batches.tensors import Batch
 from sed_nb.data.features import FRONT_ENDS, ClipFormat
-from sed_nb.data.perturb import Batch, mix, warp
-from sed_nb.data.probe import Recording, probe
+from sed_nb.data.features.cache import FeatureCache
+from sed_nb.data.features.embeddings import Embedder, regrid
 from sed_nb.data.shifts import STEP_AUGMENTATIONS, Shift
 from sed_nb.inference import pretrained
 from sed_nb.inference.pretrained import load_pretrained
 from sed_nb.inference.separator import Separator
 from sed_nb.inference.store import save_separator
 from sed_nb.inference.windows import cut_windows
-from sed_nb.models.separator import MaskingNetwork, SeparatorSpec
+from sed_nb.models.masking import MaskingNetwork, SeparatorSpec
 from sed_nb.training.config import parse_settings
 from sed_nb.training.plan import make_objective, make_plans
 from sed_nb.training.sweep.cost import estimate

@@ -17,11 +17,11 @@ from scipy.ndimage import median_filter
 
 import sed_nb
 from sed_nb.cli.main import main
-from sed_nb.core.errors import UserError
 from sed_nb.core.events import event_table
+from sed_nb.core.user_error import UserError
 from sed_nb.data.audio import read_audio
-from sed_nb.scoring.fusion import weighted_sum
-from sed_nb.scoring.weights import search_weights, weight_grid
+from sed_nb.decoding.fusion import weighted_sum
+from sed_nb.decoding.weights import search_weights, weight_grid
 from sed_nb.viz import report
 from sed_nb.viz.audio_view import AudioView
 from sed_nb.viz.clip_view import ClipView

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sed_nb.core.errors import UserError
 from sed_nb.core.events import event_table
+from sed_nb.core.user_error import UserError
 from sed_nb.data.export import FORMATS, format_events, write_events
 from sed_nb.data.labels import read_labels
 

@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 from saving import WAYS, save
 
-from sed_nb.core.errors import UserError
 from sed_nb.core.events import Labels, event_table
+from sed_nb.core.user_error import UserError
 from sed_nb.data import labels as label_files
 from sed_nb.data.labels import MAX_CLASSES, read_estimates, read_labels
 from sed_nb.data.labels.tables import MAX_BYTES

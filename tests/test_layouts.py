@@ -7,7 +7,7 @@ import shlex
 import pytest
 
 from sed_nb.cli.main import main
-from sed_nb.core.errors import UserError
+from sed_nb.core.user_error import UserError
 from sed_nb.data.labels import read_estimates, read_labels
 
 DOG = [["a.wav", 1.5, 2, "Dog"]]

@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 from saving import WAYS, save
 
-from sed_nb.core.errors import UserError
 from sed_nb.core.files import MANIFEST, starter_folder
+from sed_nb.core.user_error import UserError
 from sed_nb.data import manifest
 from sed_nb.data.labels.tables import Sheet
 from sed_nb.data.manifest import add_split, find_dataset
-from sed_nb.data.splits import Split, role_of
+from sed_nb.data.manifest.splits import Split, role_of
 
 ROWS = [
     ["dataset", "split", "kind", "audio", "labels", "clips", "licence"],

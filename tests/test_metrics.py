@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sed_nb.core.errors import UserError
 from sed_nb.core.events import Labels, event_table
+from sed_nb.core.user_error import UserError
 from sed_nb.scoring.matching import EventArrays, match_events
 from sed_nb.scoring.metrics import evaluate, event_counts, segment_counts, tag_counts
 from sed_nb.scoring.sed_eval_report import sed_eval_metrics, sed_eval_report

@@ -5,7 +5,7 @@ import pytest
 import soundfile as sf
 
 from sed_nb.data.mixer import Mixer, write_soundscapes
-from sed_nb.data.synthesis import CLASSES, synthetic_bank
+from sed_nb.data.mixer.synthesis import CLASSES, synthetic_bank
 
 
 @pytest.fixture(scope="module")

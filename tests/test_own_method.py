@@ -15,9 +15,9 @@ from torch.nn import functional as F
 
 import sed_nb
 from sed_nb.cli.main import main
-from sed_nb.core.errors import UserError
 from sed_nb.core.plugins import load_plugin
 from sed_nb.core.registry import REGISTRIES
+from sed_nb.core.user_error import UserError
 from sed_nb.models.networks import FramePoolingSpec
 from sed_nb.recipes.mean_teacher import MeanTeacherRecipe
 from sed_nb.training.objective import Objective
@@ -34,7 +34,7 @@ import sed_nb
 from my_helpers import halved
 from sed_nb.data.augment import AUGMENTATIONS, Transform, Variant
 from sed_nb.data.features import FRONT_ENDS, FrontEnd
-from sed_nb.data.perturb import PERTURBATIONS
+from sed_nb.data.augment.batch import PERTURBATIONS
 from sed_nb.data.shifts import STEP_AUGMENTATIONS
 from sed_nb.models.encoders import CRNN, ENCODERS
 from sed_nb.models.pooling import POOLINGS, Pooling

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sed_nb.core.errors import UserError
 from sed_nb.core.events import Labels, event_table, merge_events
 from sed_nb.core.grid import TimeGrid
-from sed_nb.core.scores import FrameScores
+from sed_nb.core.predictions import FrameScores
+from sed_nb.core.user_error import UserError
 from sed_nb.scoring.psds import (
     SCENARIOS,
     Scenario,

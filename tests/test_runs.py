@@ -14,11 +14,11 @@ from safetensors.torch import save_file
 from test_training import tiny, weights
 
 import sed_nb
-from sed_nb.core.errors import UserError
 from sed_nb.core.files import cache_folder, clear_partials
+from sed_nb.core.user_error import UserError
 from sed_nb.data.augment import AUGMENTATIONS, Transform, Variant
 from sed_nb.data.shifts import STEP_AUGMENTATIONS
-from sed_nb.scoring.tuning import decoded_counts
+from sed_nb.decoding.tuning import decoded_counts
 from sed_nb.training.train import train
 
 

@@ -16,15 +16,15 @@ import torch
 
 import sed_nb
 from sed_nb.cli.main import main
-from sed_nb.core.errors import UserError
+from sed_nb.core.user_error import UserError
 from sed_nb.data.audio import read_audio
 from sed_nb.data.demo import ensure_demo, ensure_demo_stems
 from sed_nb.data.manifest import add_split
 from sed_nb.data.mixer import Mixer, write_soundscapes
-from sed_nb.data.synthesis import synthetic_bank
+from sed_nb.data.mixer.synthesis import synthetic_bank
 from sed_nb.inference.separator import Separator
 from sed_nb.inference.store import load_separator, save_separator
-from sed_nb.models.separator import MaskingNetwork
+from sed_nb.models.masking import MaskingNetwork
 from sed_nb.training.fuse import fuse
 from sed_nb.training.run.folders import find_runs
 from sed_nb.training.separation import SPECS, train_separator

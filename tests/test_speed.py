@@ -12,12 +12,12 @@ import torch
 from benchmark.plain import plain
 from torch.nn import functional as F
 
+from sed_nb.decoding import tuning
+from sed_nb.decoding.decoder import Decoder
+from sed_nb.decoding.rules import odd_windows
+from sed_nb.models.devices import mixed_precision
 from sed_nb.models.encoders import EncoderSpec
-from sed_nb.models.layers import mixed_precision
 from sed_nb.models.networks import FramePoolingSpec, MultiBranchSpec
-from sed_nb.scoring import tuning
-from sed_nb.scoring.decode import Decoder
-from sed_nb.scoring.windows import odd_windows
 
 CPU, SHARES = torch.device("cpu"), (1.0, 0.5, 0.2)
 PAPER_SIZE = {

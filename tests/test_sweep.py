@@ -16,7 +16,7 @@ from test_notebooks import NOTEBOOK
 
 import sed_nb
 from sed_nb.cli.main import main
-from sed_nb.core.errors import UserError
+from sed_nb.core.user_error import UserError
 from sed_nb.data.demo import ensure_demo, ensure_demo_stems
 from sed_nb.training.sweep import launch, presets, sweep
 

@@ -16,8 +16,8 @@ import soundfile as sf
 import torch
 
 import sed_nb
-from sed_nb.core.errors import UserError
 from sed_nb.core.files import cache_folder
+from sed_nb.core.user_error import UserError
 from sed_nb.models.pooling import POOLINGS, Pooling
 from sed_nb.training.train import train
 

@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from PIL import Image
 
-from sed_nb.core.errors import UserError
 from sed_nb.core.events import Labels, event_table
+from sed_nb.core.user_error import UserError
 from sed_nb.viz.clip import ClipPlot, clip_figure
 from sed_nb.viz.clip.reasons import reasons
 from sed_nb.viz.curves import history_figure

@@ -24,9 +24,9 @@ import sys
 from argparse import Namespace
 from typing import Any
 
-from ..core.errors import UserError
 from ..core.files import MANIFEST, starter_folder, write_bytes
 from ..core.progress import is_leader, say
+from ..core.user_error import UserError
 from ..training.config import parse_settings
 
 # %% ../../nbs/cli/commands.ipynb #4d2cb063
@@ -158,7 +158,7 @@ def data_fetch(args: Namespace) -> int:
 
 def cache(args: Namespace) -> int:
     """Show the cache's size, after clearing it if asked."""
-    from sed_nb.data.storage import clear_cache, describe_cache
+    from sed_nb.data.features.storage import clear_cache, describe_cache
 
     if args.clear:
         clear_cache()

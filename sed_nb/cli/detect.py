@@ -19,12 +19,12 @@ import xxhash
 from safetensors.torch import save
 
 from .. import load
-from ..core.errors import UserError
 from ..core.events import event_table
 from ..core.progress import say
+from ..core.user_error import UserError
 from ..data.audio import find_audio
 from ..data.export import ENDINGS, format_events, format_track
-from ..data.outputs import FolderOfFiles, Output, PrintedTable, TableFile
+from ..data.export.outputs import FolderOfFiles, Output, PrintedTable, TableFile
 from ..inference.base import BaseDetector
 from ..inference.detector import Detector
 from ..inference.ensemble import Ensemble

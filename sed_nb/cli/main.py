@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from . import commands
-from ..core.errors import UserError, unknown
 from ..core.plugins import load_plugin
 from ..core.progress import is_leader
+from ..core.user_error import UserError, unknown
 from ..training.config import Config, choices, owners
 from ..training.recipe import Recipe
 from ..training.separator_config import SeparatorConfig

@@ -15,9 +15,9 @@ from typing import Any
 import xxhash
 from safetensors import SafetensorError
 
-from .errors import UserError
 from .files import write_bytes
 from .migrations import migrate
+from .user_error import UserError
 
 # %% ../../nbs/core/documents.ipynb #4909c7c0
 FORMAT = 1

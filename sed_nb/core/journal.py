@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from .errors import UserError
+from .user_error import UserError
 
 # %% ../../nbs/core/journal.ipynb #e41b9f51
 UNFINISHED = ".unfinished"

@@ -10,8 +10,8 @@ import ast
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from .errors import unknown
 from .plugins import load_plugin
+from .user_error import unknown
 
 
 # %% ../../nbs/core/parameters.ipynb #a519df20

@@ -14,9 +14,9 @@ from pathlib import Path
 from types import ModuleType
 
 from .documents import reading
-from .errors import UserError
 from .files import locate
 from .registry import REGISTRIES
+from .user_error import UserError
 
 # %% ../../nbs/core/plugins.ipynb #9337f939
 _PREFIX, _MARK = "sed_nb_plugin_", "# Plugin"

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, MutableMapping
 from importlib import import_module
 from typing import Any, TypeVar
 
-from .errors import UserError, unknown
+from .user_error import UserError, unknown
 
 # %% ../../nbs/core/registry.ipynb #cc70a0f7
 Part = TypeVar("Part")

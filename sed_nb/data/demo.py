@@ -14,13 +14,13 @@ import numpy as np
 import pandas as pd
 from filelock import FileLock
 
-from ..core.errors import UserError
 from ..core.events import Kind, Labels
 from ..core.files import write_bytes
 from ..core.progress import progress, say
+from ..core.user_error import UserError
 from .audio import read_audio
 from .mixer import Mixer, write_soundscapes, write_wav
-from .synthesis import CLASSES, synthetic_bank
+from .mixer.synthesis import CLASSES, synthetic_bank
 
 
 # %% ../../nbs/data/demo.ipynb #fa292218

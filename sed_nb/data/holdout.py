@@ -14,11 +14,12 @@ from typing import Any
 import pandas as pd
 import xxhash
 
-from ..core.errors import UserError
 from ..core.events import Kind, Labels, span_table
+from ..core.user_error import UserError
+from ..core.wording import count
+from .audio.probe import Recording
 from .audit import Audit
-from .checks import CheckedSplit, count
-from .probe import Recording
+from .audit.checks import CheckedSplit
 
 
 # %% ../../nbs/data/holdout.ipynb #fb2d30ad

@@ -27,16 +27,16 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from ..core.errors import UserError
 from ..core.events import event_table
 from ..core.grid import TimeGrid
+from ..core.predictions import Predictions
 from ..core.process import reuse_memory
 from ..core.progress import progress
-from ..core.scores import Predictions
+from ..core.user_error import UserError
 from ..data.audio import BLOCK, resample, to_mono
-from ..data.separated import FileReader, Reader
+from ..data.sources.separated import FileReader, Reader
+from ..decoding.decoder import Decoder
 from .sections import Scored, decode_stream, gather
-from ..scoring.decode import Decoder
 
 # %% ../../nbs/inference/base.ipynb #c080477f
 Source = str | PathLike | ArrayLike

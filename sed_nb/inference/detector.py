@@ -13,17 +13,17 @@ from itertools import groupby, islice
 import numpy as np
 import torch
 
-from ..core.errors import UserError
 from ..core.grid import TimeGrid
+from ..core.user_error import UserError
 from ..data.features import ClipFormat
-from ..data.separated import Foreground
+from ..data.sources.separated import Foreground
+from ..decoding.decoder import Decoder
 from .base import BaseDetector, OnError, Recordings
 from .pretrained import Pretrained
 from .sections import Scored
 from .windows import Window, cut_windows
 from ..models.committee import AnyNetwork, NetworkSpec
-from ..models.layers import mixed_precision
-from ..scoring.decode import Decoder
+from ..models.devices import mixed_precision
 
 # %% ../../nbs/inference/detector.ipynb #2bf307ac
 BATCH = 16  # windows

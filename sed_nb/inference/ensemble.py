@@ -11,12 +11,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ..core.errors import UserError
 from ..core.grid import TimeGrid
+from ..core.user_error import UserError
+from ..decoding.decoder import Decoder
+from ..decoding.fusion import Framing, Fusion, align, blank_windows, common_framing
 from .base import BaseDetector, OnError, Recordings, by_recording
-from .sections import Scored, stretch
-from ..scoring.decode import Decoder
-from ..scoring.fusion import Framing, Fusion, align, blank_windows, common_framing
+from .sections import Scored, as_predictions
 
 
 # %% ../../nbs/inference/ensemble.ipynb #97743680
@@ -83,7 +83,7 @@ class Ensemble(BaseDetector):
 
     def _section(self, feeds: list[_Feed], starts: list[int], explain: bool) -> list[Scored]:
         framing, finest = self._framing()
-        parts = [stretch(feed.held, self.classes, feed.grid) for feed in feeds]
+        parts = [as_predictions(feed.held, self.classes, feed.grid) for feed in feeds]
         so_far = parts[finest].durations + framing.grid.seconds(feeds[finest].held[0].start)
         onto = blank_windows(framing, [starts], replace(parts[finest], durations=so_far))
         aligned = [

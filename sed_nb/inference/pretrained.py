@@ -32,11 +32,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..core.documents import read_json, reading
-from ..core.errors import UserError
 from ..core.files import locate, moved_candidates, project_root
+from ..core.user_error import UserError
 from ..data.audio import Waveform
-from ..data.embeddings import Embedder
-from ..models.layers import mixed_precision
+from ..data.features.embeddings import Embedder
+from ..models.devices import mixed_precision
 
 # %% ../../nbs/inference/pretrained.ipynb #24464267
 Files = Callable[[str], Path]  # from the name of one of a model's files to its place on disk

@@ -18,15 +18,15 @@ import torch
 import xxhash
 from numpy.typing import NDArray
 
-from ..core.errors import UserError
 from ..core.files import locate
 from ..core.progress import progress
+from ..core.user_error import UserError
 from ..data.audio import Waveform, resample, stream_audio
-from ..data.separated import Foreground, Reader
-from ..data.stems import Stems, find_stems
+from ..data.sources.separated import Foreground, Reader
+from ..data.sources.stems import Stems, find_stems
 from .base import Source, reader_of
-from ..models.layers import mixed_precision
-from ..models.separator import MaskingNetwork, si_snr
+from ..models.devices import mixed_precision
+from ..models.masking import MaskingNetwork, si_snr
 
 # %% ../../nbs/inference/separator.ipynb #270b6c36
 OVERLAP = 0.1  # of a piece

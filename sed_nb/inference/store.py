@@ -6,7 +6,6 @@
 __all__ = [
     "WEIGHTS",
     "SEPARATOR",
-    "choose_device",
     "plain_tensors",
     "save_separator",
     "load_separator",
@@ -25,31 +24,23 @@ from safetensors.torch import load, save
 from torch import Tensor, nn
 
 from ..core.documents import FORMAT, read_checked, read_json, reading, write_checked
-from ..core.errors import UserError, unknown
 from ..core.files import locate, write_json
+from ..core.user_error import UserError
 from ..data.features import ClipFormat
-from ..data.separated import BASELINE, BaselineSources, Foreground
+from ..data.sources.separated import BASELINE, BaselineSources, Foreground
+from ..decoding.decoder import read_decoder, write_decoder
+from ..decoding.fusion import FUSION, Fusion
 from .base import BaseDetector
 from .detector import Detector
 from .ensemble import Ensemble
 from .pretrained import Origin, reload_pretrained
 from .separator import Separator
 from ..models.committee import NetworkSpec
-from ..models.separator import MaskingNetwork, SeparatorSpec
-from ..scoring.decode import read_decoder, write_decoder
-from ..scoring.fusion import FUSION, Fusion
+from ..models.devices import choose_device
+from ..models.masking import MaskingNetwork, SeparatorSpec
 
 
 # %% ../../nbs/inference/store.ipynb #eef25e71
-def choose_device(name: str = "auto") -> torch.device:
-    """`cpu`, `cuda`, or with `auto` the GPU if there is one."""
-    if name not in (names := ("auto", "cpu", "cuda")):
-        raise unknown("device", name, names)
-    if name == "cuda" and not torch.cuda.is_available():
-        raise UserError("The device is cuda, but PyTorch finds no GPU. Use cpu or auto.")
-    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
-
-
 def plain_tensors(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Copies on the CPU in row order, as safetensors stores them."""
     return {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}

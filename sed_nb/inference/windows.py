@@ -16,8 +16,8 @@ from scipy.ndimage import maximum_filter1d, minimum_filter1d
 from torch import Tensor
 
 from ..data.audio import Waveform
-from ..data.embeddings import Embedder
 from ..data.features import ClipFormat
+from ..data.features.embeddings import Embedder
 
 # %% ../../nbs/inference/windows.ipynb #aa9d98d0
 SHORTEST_RECORDING, SHORTEST_SILENCE = 0.1, 1.0  # seconds

@@ -13,8 +13,8 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from ..data.perturb import move_bands
-from .layers import full_precision
+from ..data.augment.batch import move_bands
+from .devices import full_precision
 from .networks import FramePoolingSpec, MultiBranchSpec, Network, Output
 
 

@@ -20,9 +20,10 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from ..core.errors import UserError
 from ..core.registry import Registry
-from .layers import GATES, Dropout, conv_norm, full_precision
+from ..core.user_error import UserError
+from .devices import full_precision
+from .layers import GATES, Dropout, conv_norm
 from .pyramid import Pyramid
 
 

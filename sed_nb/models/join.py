@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..data.embeddings import regrid
+from ..data.features.embeddings import regrid
 from .layers import Dropout
 
 # %% ../../nbs/models/join.ipynb #d201e14f

@@ -24,9 +24,10 @@ from torch import Tensor, nn
 
 from ..data.features import audible, mean_spectrum
 from .attention import EmbeddingAttention
+from .devices import full_precision
 from .encoders import ENCODERS, EncoderSpec
 from .join import Join
-from .layers import full_precision, pool_mask
+from .layers import pool_mask
 from .pooling import POOLINGS
 
 

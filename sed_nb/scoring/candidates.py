@@ -21,8 +21,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from ..core.errors import UserError
-from ..core.scores import FrameScores
+from ..core.predictions import FrameScores
+from ..core.user_error import UserError
 from .matching import EventArrays
 from .metrics import all_classes
 

@@ -24,8 +24,8 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_bipartite_matching
 
-from ..core.errors import UserError, unknown
 from ..core.events import COLUMNS
+from ..core.user_error import UserError, unknown
 
 
 # %% ../../nbs/scoring/matching.ipynb #34415a5d

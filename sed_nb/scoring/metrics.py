@@ -30,8 +30,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..core.errors import UserError
 from ..core.events import Labels
+from ..core.user_error import UserError
 from .matching import COLLAR, OFFSET_SHARE, EventArrays, index_names, match_events
 
 

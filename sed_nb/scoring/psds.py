@@ -8,7 +8,7 @@ __all__ = [
     "Scenario",
     "Curve",
     "Psds",
-    "Sweep",
+    "ThresholdSweep",
     "lasting_events",
     "sweep_scores",
     "sweep_operating_points",
@@ -26,9 +26,9 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.sparse import coo_array, csr_array
 
-from ..core.errors import UserError, unknown
 from ..core.events import Labels, merge_events
-from ..core.scores import FrameScores
+from ..core.predictions import FrameScores
+from ..core.user_error import UserError, unknown
 from .candidates import Candidates, score_candidates, table_candidates, ticks
 from .intersection import TableTrack, Track, alarm_changes
 from .matching import EventArrays
@@ -166,7 +166,7 @@ class Psds:
 
 
 @dataclass(frozen=True)
-class Sweep:
+class ThresholdSweep:
     """A system judged at all its operating points under one scenario, recording by recording."""
 
     scenario: Scenario
@@ -242,7 +242,9 @@ class _Truth:
         np.add.at(seconds, (events.recording, events.label), events.offset - events.onset)
         self.hours = np.column_stack([seconds, [durations[name] for name in filenames]]) / 3600
 
-    def sweep(self, system: Iterable[Candidates], choices: Iterable[str | Scenario]) -> list[Sweep]:
+    def sweep(
+        self, system: Iterable[Candidates], choices: Iterable[str | Scenario]
+    ) -> list[ThresholdSweep]:
         """Judge one class's candidates at a time, under every scenario."""
         scenarios = [_scenario(choice) for choice in choices]
         ledgers: dict[Scenario, dict[str, _Ledger]] = {scenario: {} for scenario in scenarios}
@@ -259,13 +261,16 @@ class _Truth:
                     prices = _prices(hours, key.alpha_ct)
                     judged[key] = _ledger(found, hits, alarms, prices, len(self.hours))
                 book[self.classes[label]] = judged[key]
-        return [Sweep(s, ledgers[s], self.references, self.hours, self.merged) for s in scenarios]
+        return [
+            ThresholdSweep(s, ledgers[s], self.references, self.hours, self.merged)
+            for s in scenarios
+        ]
 
 
 # %% ../../nbs/scoring/psds.ipynb #a358f93a
 def sweep_scores(
     reference: Labels, scores: FrameScores, scenarios: Iterable[str | Scenario]
-) -> list[Sweep]:
+) -> list[ThresholdSweep]:
     """One sweep over all thresholds for each of the `scenarios`."""
     truth = _Truth(reference, dict(zip(scores.filenames, scores.durations, strict=True)), Track)
     return truth.sweep(score_candidates(scores, reference.filenames, truth.classes), scenarios)
@@ -276,7 +281,7 @@ def sweep_operating_points(
     estimates: Iterable[pd.DataFrame],
     durations: Mapping[str, float],
     scenarios: Iterable[str | Scenario],
-) -> list[Sweep]:
+) -> list[ThresholdSweep]:
     """One sweep over the event tables for each of the `scenarios`. Durations are in seconds."""
     truth = _Truth(reference, durations, TableTrack)
     listed = {name: durations[name] for name in reference.filenames}

@@ -11,8 +11,8 @@ from typing import Any
 
 import pandas as pd
 
-from ..core.errors import UserError
 from ..core.events import Labels
+from ..core.user_error import UserError
 from .matching import COLLAR, OFFSET_SHARE, EventArrays
 from .metrics import SEGMENT, as_arrays
 

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from ..core.events import Labels
-from ..core.scores import FrameScores
+from ..core.predictions import FrameScores
 from .bootstrap import DEFAULT, Bootstrap, Interval, f1_intervals, psds_interval
 from .metrics import all_counts, evaluate
 from .psds import lasting_events, sweep_scores

@@ -13,7 +13,7 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar, get_args
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
-from ..core.errors import UserError, unknown
+from ..core.user_error import UserError, unknown
 from .recipe import RECIPES, Recipe
 from .settings import LENGTHS, Settings, Size
 

@@ -17,8 +17,8 @@ import torch
 from ..core.files import locate, write_bytes, write_json
 from ..core.progress import say
 from ..data.manifest import find_dataset
-from ..data.splits import Dataset
-from ..inference.store import choose_device
+from ..data.manifest.splits import Dataset
+from ..models.devices import choose_device
 from .config import Config, Kind
 from .loop import BatchSource, Loop
 from .loop.ranks import check_device, claim_together, leader_first, on_leader

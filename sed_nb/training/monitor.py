@@ -11,15 +11,15 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ..core.scores import Predictions
-from ..data.cache import FeatureCache
-from ..data.clips import cut_clips, tag_matrix
+from ..core.predictions import Predictions
+from ..data.batches.clips import cut_clips, tag_matrix
+from ..data.features.cache import FeatureCache
 from ..data.holdout import Subset
+from ..decoding.tuning import TUNERS, clip_counts, decoded_counts
 from ..inference.detector import BATCH, Detector
 from ..inference.sections import gather
 from ..inference.windows import Window
 from ..scoring.metrics import Counts
-from ..scoring.tuning import TUNERS, clip_counts, decoded_counts
 
 
 # %% ../../nbs/training/monitor.ipynb #c7cb9930

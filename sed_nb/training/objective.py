@@ -14,11 +14,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..core.grid import TimeGrid
-from ..data.batches import Batches
-from ..data.perturb import Perturb
+from ..data.augment.batch import Perturb
+from ..data.batches.sampler import Batches
+from ..decoding.decoder import Decoder
+from ..decoding.rules import spacing_decoder
 from ..models.committee import AnyNetwork, NetworkSpec
-from ..scoring.decode import Decoder
-from ..scoring.windows import spacing_decoder
 
 
 # %% ../../nbs/training/objective.ipynb #76fef751

@@ -24,23 +24,23 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ..core.errors import UserError
 from ..core.events import Kind
 from ..core.files import locate
 from ..core.registry import REGISTRIES
+from ..core.user_error import UserError
 from ..data.audit import audit
-from ..data.batches import cached_variants
-from ..data.clips import Clip, cut_clips, tag_matrix
+from ..data.augment.batch import Perturb
+from ..data.batches.clips import Clip, cut_clips, tag_matrix
+from ..data.batches.sampler import cached_variants
 from ..data.features import FRONT_ENDS, ClipFormat
 from ..data.holdout import Partition, partition
-from ..data.perturb import Perturb
-from ..data.separated import BASELINE, BaselineSources, Foreground
-from ..data.splits import Dataset
+from ..data.manifest.splits import Dataset
+from ..data.sources.separated import BASELINE, BaselineSources, Foreground
 from ..inference.pretrained import Pretrained, load_pretrained
 from ..inference.separator import Separator
 from ..inference.store import load_separator
+from ..models.devices import fast_dtype
 from ..models.encoders import ENCODERS, EncoderSpec
-from ..models.layers import fast_dtype
 from .config import Config
 from .driver import settle
 from .objective import Objective

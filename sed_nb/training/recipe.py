@@ -8,8 +8,8 @@ __all__ = ["LEAST_STEPS", "PYRAMID_CHANNELS", "RECIPES", "Recipe"]
 # %% ../../nbs/training/recipe.ipynb #a97cbcca
 from typing import TYPE_CHECKING, Literal, Self
 
-from ..core.errors import UserError
 from ..core.registry import Registry
+from ..core.user_error import UserError
 from .settings import Count, Name, Names, Quota, Settings, Source, setting
 
 if TYPE_CHECKING:

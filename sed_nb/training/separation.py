@@ -28,20 +28,20 @@ import xxhash
 from torch import Tensor
 
 from ..core.documents import reading
-from ..core.errors import UserError
 from ..core.files import write_bytes
 from ..core.progress import say
+from ..core.user_error import UserError
+from ..core.wording import count
+from ..data.audio.probe import probe_paths
 from ..data.audit import audit
-from ..data.batches import draw
-from ..data.checks import count
+from ..data.batches.sampler import draw
 from ..data.demo import ensure_demo_stems
 from ..data.holdout import Partition, Subset, choose_held, partition
 from ..data.manifest import DEMO
-from ..data.probe import probe_paths
-from ..data.stems import LAYOUT, Crops, Stems, stems_of
+from ..data.sources.stems import LAYOUT, Crops, Stems, stems_of
 from ..inference.separator import Separator
 from ..inference.store import load_separator, save_separator
-from ..models.separator import MaskingNetwork, SeparatorSpec, snr_loss
+from ..models.masking import MaskingNetwork, SeparatorSpec, snr_loss
 from .config import Config
 from .driver import OnHistory, Task, Training, drive, settle
 from .objective import Stage, Trainable

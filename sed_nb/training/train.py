@@ -14,13 +14,13 @@ from typing import Any
 
 from ..core.events import event_table
 from ..core.progress import say
-from ..data.batches import Batches
-from ..data.cache import FeatureCache
+from ..data.batches.sampler import Batches
+from ..data.features.cache import FeatureCache
+from ..data.features.storage import describe_cache
 from ..data.holdout import Subset
-from ..data.storage import describe_cache
+from ..decoding.tuning import TUNERS
 from ..inference.detector import Detector
 from ..inference.store import save_detector
-from ..scoring.tuning import TUNERS
 from .config import parse_settings
 from .driver import OnHistory, Task, Training, drive
 from .loop.ranks import leader_first

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any
 
 import ipywidgets as w
 
-from ..core.errors import UserError
 from ..core.events import Labels
 from ..core.files import locate
+from ..core.user_error import UserError
 from .clip_view import ClipBrowser
 from .drawing.text import paragraph
 from .review import Review, dataset_name

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING
 import ipywidgets as w
 import pandas as pd
 
-from ..core.errors import UserError
+from ..core.user_error import UserError
 from ..data.audio import read_audio
-from ..scoring.decode import Decoder
+from ..decoding.decoder import Decoder
 from .clip import ClipPlot, relevant_classes
 from .clip.reasons import reasons
 from .clip.score_panels import Span

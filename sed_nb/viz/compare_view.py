@@ -11,7 +11,7 @@ from pathlib import Path
 
 import ipywidgets as w
 
-from ..core.errors import UserError
+from ..core.user_error import UserError
 from ..training.run import Run, short_names
 from ..training.run.folders import find_runs
 from .clip_view import ClipBrowser

@@ -14,8 +14,8 @@ import ipywidgets as w
 import numpy as np
 import pandas as pd
 
-from ..core.errors import UserError
-from ..scoring.decode import Decoder
+from ..core.user_error import UserError
+from ..decoding.decoder import Decoder
 from ..scoring.matching import EventArrays, match_events
 from ..scoring.metrics import Counts, tally
 from .clip_view import ClipBrowser, error_notes

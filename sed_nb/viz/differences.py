@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.lines import Line2D
 
-from ..core.errors import UserError
+from ..core.user_error import UserError
 from ..scoring.bootstrap import paired_differences
 from .drawing.text import as_typed
 from .review import FALSE_ALARM, MISS, Review, joint_caption

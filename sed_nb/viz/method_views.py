@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING
 import ipywidgets as w
 import numpy as np
 
-from ..core.errors import UserError
 from ..core.events import event_table
+from ..core.user_error import UserError
 from ..data.audio import read_audio
 from ..data.audit import check
 from ..data.augment import Sound
 from ..data.manifest import find_dataset
 from ..data.mixer import Mixer
-from ..data.synthesis import CLASSES, synthetic_bank
+from ..data.mixer.synthesis import CLASSES, synthetic_bank
 from ..scoring.metrics import all_classes
 from .dataset import cooccurrence_figure, counts_figure, durations_figure
 from .drawing.figures import Backdrop

@@ -23,7 +23,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
-from ..core.errors import unknown
+from ..core.user_error import unknown
 from ..data.augment import AUGMENTATIONS, Sound, TimeRoll, Variant, apply
 from ..data.shifts import STEP_AUGMENTATIONS, Shift
 from ..models.pooling import PowerPooling

@@ -15,10 +15,10 @@ import numpy as np
 import pandas as pd
 from IPython.display import HTML, display
 
-from ..core.errors import UserError
 from ..core.files import locate
+from ..core.user_error import UserError
 from ..data.audio import Waveform, read_audio
-from ..data.stems import Stems, stems_of
+from ..data.sources.stems import Stems, stems_of
 from .drawing.figures import Plot, new_figure
 from .drawing.sound import draw_spectrogram, spectrogram, wav_bytes
 from .drawing.style import INK, MUTED, other_pen, styled

@@ -16,9 +16,9 @@ from scipy.ndimage import gaussian_filter1d
 import sed_nb
 from sed_nb.core.events import Labels, event_table, merge_events
 from sed_nb.core.grid import TimeGrid
-from sed_nb.core.scores import Predictions
+from sed_nb.core.predictions import Predictions
 from sed_nb.data.demo import ensure_demo
-from sed_nb.scoring.decode import Decoder
+from sed_nb.decoding.decoder import Decoder
 
 
 def _write_audio(scale):

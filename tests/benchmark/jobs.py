@@ -69,7 +69,8 @@ JOBS = {
     "explore": Job(None, None, "explore.ipynb -p run_dir train0"),
     "mix": Job(
         None,
-        "from pathlib import Path; from sed_nb.data import export, manifest, mixer, synthesis;"
+        "from pathlib import Path; from sed_nb.data import export, manifest, mixer;"
+        "from sed_nb.data.mixer import synthesis;"
         "bank = synthesis.synthetic_bank(200, size=20);"
         "labels = mixer.write_soundscapes(mixer.Mixer(bank), Path('OUT'), CLIPS, stems=True);"
         "export.write_events(labels.events, 'OUT.tsv', 'tsv', labels.filenames);"

@@ -10,8 +10,8 @@ from pathlib import Path
 import pandas as pd
 
 import sed_nb
-from sed_nb.scoring import tuning as tune
-from sed_nb.scoring.decode import Decoder
+from sed_nb.decoding import tuning as tune
+from sed_nb.decoding.decoder import Decoder
 from sed_nb.scoring.metrics import event_counts
 from sed_nb.scoring.psds import sweep_operating_points
 
@@ -51,10 +51,10 @@ def detect(folder, options):
 def _fill_cache(front_end, variants, count):
     import torch
 
-    from sed_nb.data.cache import FeatureCache
-    from sed_nb.data.clips import Clip
+    from sed_nb.data.audio.probe import Recording, probe
+    from sed_nb.data.batches.clips import Clip
     from sed_nb.data.features import FRONT_ENDS, ClipFormat
-    from sed_nb.data.probe import Recording, probe
+    from sed_nb.data.features.cache import FeatureCache
 
     os.environ["SED_NB_CACHE"] = "cold"
     paths = sorted(Path("clips").iterdir())[:count]

@@ -11,7 +11,7 @@ from sed_nb.core.events import event_table, merge_events
 from sed_nb.data.export import write_events
 from sed_nb.data.manifest import add_split
 from sed_nb.data.mixer import Mixer
-from sed_nb.data.synthesis import synthetic_bank
+from sed_nb.data.mixer.synthesis import synthetic_bank
 
 
 def _write_split(split, count, seed, seconds, rate):

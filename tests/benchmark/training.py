@@ -4,8 +4,8 @@ from pathlib import Path
 
 import torch
 
-from sed_nb.data.batches import Batches
-from sed_nb.data.cache import FeatureCache
+from sed_nb.data.batches.sampler import Batches
+from sed_nb.data.features.cache import FeatureCache
 from sed_nb.training.config import parse_settings
 from sed_nb.training.objective import Stage
 from sed_nb.training.plan import make_objective, make_plans

@@ -30,11 +30,11 @@ import numpy as np
 import soxr
 from numpy.typing import ArrayLike, NDArray
 
-from ...core.errors import UserError
+from ...core.user_error import UserError
 from .channels import SEGMENT, downmix
 from .containers import find_parts
 from .decoders import BLOCK, FFmpeg, Libsndfile, open_part
-from .folders import AUDIO_SUFFIXES, find_audio  # noqa: F401
+from .listing import AUDIO_SUFFIXES, find_audio  # noqa: F401
 from .parts import ByteView, Part, Unreadable
 
 # %% ../../../nbs/data/audio/audio.ipynb #fcedcc96

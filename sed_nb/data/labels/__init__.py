@@ -23,9 +23,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from ...core.errors import UserError, unknown
 from ...core.events import Kind, Labels, event_table, span_table
 from ...core.journal import refuse_unfinished
+from ...core.user_error import UserError, unknown
 from .formats import parse_labels
 from .label_studio import is_export
 from .layout import Layout, parse_layout

@@ -10,8 +10,8 @@ import re
 from functools import cached_property
 from itertools import pairwise
 
-from ...core.errors import UserError
 from ...core.events import Kind
+from ...core.user_error import UserError
 from .extras import Column
 from .headers import HEADINGS, program_columns
 from .layout import NO_COLUMN, ROLES, Layout

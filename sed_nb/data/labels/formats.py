@@ -15,8 +15,8 @@ from itertools import chain, islice
 from pathlib import Path
 from posixpath import basename, dirname, join
 
-from ...core.errors import UserError
 from ...core.events import Kind
+from ...core.user_error import UserError
 from .columns import Columns, refuse_hidden_recordings, refuse_hidden_verdicts
 from .headers import find_table
 from .label_studio import export_marks, is_exported_table, is_json

@@ -9,7 +9,7 @@ __all__ = ["HEADINGS", "program_columns", "find_table"]
 import re
 from collections.abc import Iterator
 
-from ...core.errors import UserError
+from ...core.user_error import UserError
 from .layout import NO_COLUMN, ROLES, Layout
 from .names import split_suffix
 from .tables import Row, Sheet, Table, column_key, is_time, row_error

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from ...core.errors import UserError, unknown
 from ...core.events import Kind
+from ...core.user_error import UserError, unknown
 from .headers import HEADINGS
 from .layout import Layout
 from .marks import Mark, MarkReader

@@ -20,7 +20,7 @@ import shlex
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ...core.errors import UserError, unknown
+from ...core.user_error import UserError, unknown
 from .names import fold
 from .tables import number
 

@@ -15,7 +15,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from ...core.errors import UserError
+from ...core.user_error import UserError
 from .layout import Layout, per_second
 from .names import split_suffix, words
 from .tables import BLANK, CLOCK_TIME, number, place, row_error

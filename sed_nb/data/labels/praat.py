@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from ...core.errors import UserError, unknown
+from ...core.user_error import UserError, unknown
 from .layout import NO_COLUMN, Layout
 from .marks import Mark, MarkReader, Records
 from .names import fold

@@ -35,7 +35,7 @@ from typing import NamedTuple
 
 from bs4 import UnicodeDammit
 
-from ...core.errors import UserError
+from ...core.user_error import UserError
 
 # %% ../../../nbs/data/labels/tables.ipynb #ebbf7729
 MAX_BYTES = 64_000_000  # over a million events; DESED's validation labels take 0.2 MB

@@ -75,4 +75,4 @@ class BestRecipe(Recipe):
     def objective(self, plan: "Plan") -> "Objective":
         from sed_nb.recipes.best.noisy_student import NoisyStudent
 
-        return NoisyStudent(self.network(plan), plan.timed_events(), "weak" in plan.quotas)
+        return NoisyStudent(self.network(plan), plan.timed_events(), self, "weak" in plan.quotas)

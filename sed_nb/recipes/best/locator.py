@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ...data.perturb import Batch, recolour
+from ...data.augment.batch import recolour
+from ...data.batches.tensors import Batch
 from ...models.layers import pool_mask
 from ...models.networks import Relative
 from ...training.objective import frame_mean

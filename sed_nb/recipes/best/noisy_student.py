@@ -23,9 +23,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ...data.perturb import Batch
+from ...data.batches.tensors import Batch
 from ...models.committee import Committee, CommitteeSpec
 from ...models.networks import Network
+from . import BestRecipe
 from .locator import Locator
 from ...training.objective import Objective, Stage, frame_mean
 
@@ -53,8 +54,11 @@ class NoisyStudent(Objective):
 
     criterion = "event_f1"
 
-    def __init__(self, spec: CommitteeSpec, timed: Sequence[int], weak: bool = True) -> None:
+    def __init__(
+        self, spec: CommitteeSpec, timed: Sequence[int], recipe: BestRecipe, weak: bool = True
+    ) -> None:
         super().__init__()
+        self.recipe = recipe
         self.spec: CommitteeSpec = spec
         self.committee, self.turn = (
             spec.build().requires_grad_(False).eval(),

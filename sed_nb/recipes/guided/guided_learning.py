@@ -15,12 +15,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ...core.grid import TimeGrid
-from ...data.batches import Batches
-from ...data.perturb import Batch
+from ...data.batches.sampler import Batches
+from ...data.batches.tensors import Batch
+from ...decoding.decoder import Decoder
+from ...decoding.rules import huang_decoder
 from ...models.networks import MultiBranchSpec, Network
 from . import GuidedRecipe
-from ...scoring.decode import Decoder
-from ...scoring.windows import huang_decoder
 from ...training.objective import Objective, Stage, frame_loss
 
 

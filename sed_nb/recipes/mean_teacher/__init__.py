@@ -9,7 +9,7 @@ __all__ = ["MeanTeacherRecipe"]
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, Self
 
-from ...core.errors import UserError
+from ...core.user_error import UserError
 from ...training.recipe import RECIPES, Recipe
 from ...training.settings import Name, Weight, setting
 

@@ -16,13 +16,13 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ...core.grid import TimeGrid
-from ...data.batches import Batches
+from ...data.batches.sampler import Batches
+from ...data.batches.tensors import Batch
 from ...data.features import to_decibels
-from ...data.perturb import Batch
+from ...decoding.decoder import Decoder
+from ...decoding.rules import liu_decoder
 from ...models.networks import FramePoolingSpec, Network, Output
 from . import MeanTeacherRecipe
-from ...scoring.decode import Decoder
-from ...scoring.windows import liu_decoder
 from ...training.objective import Objective, Stage, frame_mean
 
 

@@ -15,14 +15,14 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.errors import UserError, unknown
 from ...core.files import locate, write_json
+from ...core.predictions import Predictions
 from ...core.progress import say
-from ...core.scores import Predictions
-from ...scoring.decode import Decoder, write_decoder
-from ...scoring.fusion import Fusion, align_all, weighted_sum
-from ...scoring.tuning import TUNERS
-from ...scoring.weights import labelled_counts, search_weights
+from ...core.user_error import UserError, unknown
+from ...decoding.decoder import Decoder, write_decoder
+from ...decoding.fusion import Fusion, align_all, weighted_sum
+from ...decoding.tuning import TUNERS
+from ...decoding.weights import labelled_counts, search_weights
 from .members import Members, Runs, check_members, joint_data, open_members
 from ..run import Run, score_validation
 from ..run.folders import METRICS, claim, is_finished

@@ -12,7 +12,7 @@ from typing import Any
 
 import xxhash
 
-from ...core.errors import UserError
+from ...core.user_error import UserError
 from ..run import Run, short_names
 
 # %% ../../../nbs/training/fuse/members.ipynb #c7c6d14d

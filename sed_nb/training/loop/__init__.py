@@ -20,10 +20,10 @@ from accelerate import Accelerator, DistributedDataParallelKwargs
 from accelerate.state import AcceleratorState
 from torch import Tensor, nn
 
-from ...core.errors import UserError
 from ...core.process import deferred_interrupt, reuse_memory
 from ...core.progress import is_leader, progress, say
-from ...models.layers import fast_dtype
+from ...core.user_error import UserError
+from ...models.devices import fast_dtype
 from .optimisers import OPTIMISERS
 from .ranks import largest, on_leader, world_size
 from .sharing import share_batches

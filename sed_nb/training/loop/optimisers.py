@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...models.layers import fast_dtype
+from ...models.devices import fast_dtype
 
 
 # %% ../../../nbs/training/loop/optimisers.ipynb #33d6a1e6

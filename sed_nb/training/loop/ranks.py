@@ -26,8 +26,8 @@ from typing import Any, TypeVar
 import torch
 from torch import distributed
 
-from ...core.errors import UserError
 from ...core.progress import is_leader
+from ...core.user_error import UserError
 from ..run.folders import claim
 
 # %% ../../../nbs/training/loop/ranks.ipynb #857c4b48

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.utils._pytree import tree_map_only
 
-from ...core.errors import UserError
+from ...core.user_error import UserError
 from ...models.networks import Network
 from ..objective import Trainable
 

@@ -18,9 +18,9 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from ...core.documents import reading
-from ...core.errors import UserError
 from ...core.files import write_bytes
 from ...core.migrations import migrate
+from ...core.user_error import UserError
 from ...inference.store import plain_tensors
 from ..objective import Stage
 

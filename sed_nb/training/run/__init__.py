@@ -16,11 +16,11 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from ...core.documents import FORMAT
-from ...core.errors import UserError, unknown
 from ...core.files import locate, project_root, write_json
+from ...core.user_error import UserError, unknown
 from ...data.export import write_events
-from ...scoring.decode import Decoder, read_decoder, write_decoder
-from ...scoring.fusion import FUSION, Fusion
+from ...decoding.decoder import Decoder, read_decoder, write_decoder
+from ...decoding.fusion import FUSION, Fusion
 from ...scoring.sed_eval_report import sed_eval_report
 from ...scoring.summary import headline_scores
 from sed_nb.training.run.folders import (

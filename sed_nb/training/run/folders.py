@@ -30,9 +30,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ...core.documents import FORMAT, read_json
-from ...core.errors import UserError
 from ...core.files import clear_partials, locate, project_root, write_json
 from ...core.migrations import with_unstated
+from ...core.user_error import UserError
 
 # %% ../../../nbs/training/run/folders.ipynb #ea78505b
 CONFIG, DATA, METRICS = "config.json", "data.json", "metrics.json"

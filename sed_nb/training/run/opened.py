@@ -14,9 +14,9 @@ from typing import Any, Self
 import pandas as pd
 
 from ...core.documents import read_json, reading
-from ...core.errors import UserError
 from ...core.files import locate, project_root
-from ...scoring.fusion import FUSION
+from ...core.user_error import UserError
+from ...decoding.fusion import FUSION
 from .folders import CONFIG, DATA, HISTORY, METRICS, find_runs
 from .snapshot import Snapshot
 

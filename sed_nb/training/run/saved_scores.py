@@ -20,8 +20,8 @@ from ...core.documents import read_checked, read_json, reading, write_checked
 from ...core.events import Labels, event_table
 from ...core.files import moved_candidates, write_json
 from ...core.grid import TimeGrid
-from ...core.scores import Predictions
-from ...data.probe import probe
+from ...core.predictions import Predictions
+from ...data.audio.probe import probe
 
 # %% ../../../nbs/training/run/saved_scores.ipynb #a0465d63
 _ARRAYS = ("frame_scores", "clip_scores", "recording", "start", "durations")

@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 from ...core.documents import read_json
-from ...core.errors import UserError
+from ...core.user_error import UserError
 from .folders import CHECKPOINT, METRICS, is_finished
 
 # %% ../../../nbs/training/run/snapshot.ipynb #b71f3881

@@ -16,10 +16,10 @@ from typing import Any
 import pandas as pd
 import xxhash
 
-from ...core.errors import UserError, unknown
 from ...core.files import locate, project_root, write_bytes
 from ...core.progress import say
-from ...inference.store import choose_device
+from ...core.user_error import UserError, unknown
+from ...models.devices import choose_device
 from ..config import Config, parse_settings, parse_values
 from ..loop.ranks import world_size
 from ..recipe import RECIPES

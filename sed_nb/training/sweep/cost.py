@@ -15,8 +15,8 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from ...core.process import reuse_memory
-from ...data.embeddings import embedding_rows
-from ...data.perturb import Batch
+from ...data.batches.tensors import Batch
+from ...data.features.embeddings import embedding_rows
 from ..loop import Loop
 from ..objective import Objective, Stage
 from ..plan import Plan, make_objective, scored_windows

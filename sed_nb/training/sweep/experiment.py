@@ -19,11 +19,11 @@ import xxhash
 from filelock import FileLock, Timeout
 
 from ...core.documents import FORMAT
-from ...core.errors import UserError
 from ...core.files import write_bytes, write_json
 from ...core.plugins import pack_users_parts
 from ...core.progress import progress, say
-from ...data.checks import count
+from ...core.user_error import UserError
+from ...core.wording import count
 from ...data.manifest import find_dataset
 from ..config import Config, parse_settings, parse_values
 from ..driver import auto_size

@@ -23,9 +23,9 @@ import submitit
 import torch
 
 from ...core.documents import read_json
-from ...core.errors import UserError
 from ...core.files import naming, write_json
 from ...core.progress import say
+from ...core.user_error import UserError
 from ..run.folders import is_finished
 from ..separation import train_separator
 from .variants import typed

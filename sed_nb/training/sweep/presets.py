@@ -34,14 +34,14 @@ import pandas as pd
 import xxhash
 
 from ...core.documents import read_json
-from ...core.errors import UserError
 from ...core.files import write_json
 from ...core.progress import progress
+from ...core.user_error import UserError
+from ...core.wording import count
 from ...data.audit import audit
-from ...data.checks import count
 from ...data.holdout import Subset
+from ...decoding.weights import labelled_counts
 from ...scoring.metrics import evaluate
-from ...scoring.weights import labelled_counts
 from ..fuse import fuse
 from ..plan import data_record
 from ..run import Run

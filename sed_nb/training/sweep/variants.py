@@ -13,7 +13,7 @@ from itertools import product
 from pathlib import PurePath
 from typing import Any
 
-from ...core.errors import UserError
+from ...core.user_error import UserError
 
 # %% ../../../nbs/training/sweep/variants.ipynb #f42a427b
 Variants = dict[str, dict[str, Any]]

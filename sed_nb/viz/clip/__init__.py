@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
-from ...core.errors import UserError
-from ...scoring.decode import Decoder
-from ...scoring.fusion import MEMBER
+from ...core.user_error import UserError
+from ...decoding.decoder import Decoder
+from ...decoding.fusion import MEMBER
 from sed_nb.viz.clip.event_lanes import (
     draw_events,
     draw_gated,

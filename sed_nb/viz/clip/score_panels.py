@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 
-from ...core.scores import FrameScores
+from ...core.predictions import FrameScores
 from ..drawing.class_rows import class_rows, key_above, margin_text
 from ..drawing.sound import COLUMNS, peaks
 from ..drawing.style import MUTED, pen

@@ -26,10 +26,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ...core.errors import UserError, unknown
 from ...core.events import COLUMNS, Labels
-from ...core.scores import Predictions
-from ...scoring.decode import Decoder
+from ...core.predictions import Predictions
+from ...core.user_error import UserError, unknown
+from ...decoding.decoder import Decoder
 from ...scoring.diagnosis import Diagnosis, diagnose
 from ...scoring.metrics import Counts, event_counts, tag_counts
 

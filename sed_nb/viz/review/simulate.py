@@ -16,10 +16,10 @@ from scipy.special import expit, softmax
 
 from ...core.events import Labels, event_table, merge_events
 from ...core.grid import TimeGrid
-from ...core.scores import Predictions
+from ...core.predictions import Predictions
 from ...data.mixer import Mixer, write_soundscapes
-from ...data.synthesis import CLASSES, synthetic_bank
-from ...scoring.decode import Decoder
+from ...data.mixer.synthesis import CLASSES, synthetic_bank
+from ...decoding.decoder import Decoder
 from ...scoring.matching import EventArrays
 from . import Review
 

@@ -26,8 +26,8 @@ from typing import Any
 
 import ipywidgets as w
 
-from ...core.errors import UserError
 from ...core.files import atomic, project_root
+from ...core.user_error import UserError
 from ..drawing.figures import WIDTH, Plot, notice
 from ..drawing.text import heading, paragraph
 

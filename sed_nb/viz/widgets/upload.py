@@ -14,7 +14,7 @@ from typing import Any
 
 from anywidget import AnyWidget
 
-from ...core.errors import UserError
+from ...core.user_error import UserError
 
 # %% ../../../nbs/viz/widgets/upload.ipynb #d8fce73a
 _SCRIPT = """
