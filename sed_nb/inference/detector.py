@@ -22,8 +22,8 @@ from .base import BaseDetector, OnError, Recordings
 from .pretrained import Pretrained
 from .sections import Scored
 from .windows import Window, cut_windows
-from ..models.committee import AnyNetwork, NetworkSpec
 from ..models.devices import mixed_precision
+from ..models.network_ensemble import AnyNetwork, NetworkSpec
 
 # %% ../../nbs/inference/detector.ipynb #2bf307ac
 BATCH = 16  # windows

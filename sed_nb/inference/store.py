@@ -35,9 +35,9 @@ from .detector import Detector
 from .ensemble import Ensemble
 from .pretrained import Origin, reload_pretrained
 from .separator import Separator
-from ..models.committee import NetworkSpec
 from ..models.devices import choose_device
 from ..models.masking import MaskingNetwork, SeparatorSpec
+from ..models.network_ensemble import NetworkSpec
 
 
 # %% ../../nbs/inference/store.ipynb #eef25e71

@@ -18,7 +18,7 @@ from ..data.augment.batch import Perturb
 from ..data.batches.sampler import Batches
 from ..decoding.decoder import Decoder
 from ..decoding.rules import spacing_decoder
-from ..models.committee import AnyNetwork, NetworkSpec
+from ..models.network_ensemble import AnyNetwork, NetworkSpec
 
 
 # %% ../../nbs/training/objective.ipynb #76fef751

@@ -19,7 +19,7 @@ from ...training.recipe import PYRAMID_CHANNELS, RECIPES, Recipe
 from ...training.settings import Count, Name, setting
 
 if TYPE_CHECKING:
-    from sed_nb.models.committee import CommitteeSpec
+    from sed_nb.models.network_ensemble import NetworkEnsembleSpec
     from sed_nb.training.objective import Objective
     from sed_nb.training.plan import Plan
 
@@ -60,15 +60,15 @@ class BestRecipe(Recipe):
         narrow = usual and not plan.mixed_precision
         return settings.suggest(channels=NARROW_CHANNELS) if narrow else settings
 
-    def network(self, plan: "Plan") -> "CommitteeSpec":
+    def network(self, plan: "Plan") -> "NetworkEnsembleSpec":
         """Describes the ensemble that detects."""
-        from sed_nb.models.committee import CommitteeSpec
+        from sed_nb.models.network_ensemble import NetworkEnsembleSpec
         from sed_nb.models.networks import FramePoolingSpec
 
         member = FramePoolingSpec(
             plan.encoder, len(plan.parts.classes), self.pooling, "level", pretrained=plan.pretrained
         )
-        return CommitteeSpec(
+        return NetworkEnsembleSpec(
             member, self.members, (-3.0, 3.0) if "warp" in self.augment else (0.0,)
         )
 

@@ -24,7 +24,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...data.batches.tensors import Batch
-from ...models.committee import Committee, CommitteeSpec
+from ...models.network_ensemble import NetworkEnsemble, NetworkEnsembleSpec
 from ...models.networks import Network
 from . import BestRecipe
 from .locator import Locator
@@ -55,11 +55,11 @@ class NoisyStudent(Objective):
     criterion = "event_f1"
 
     def __init__(
-        self, spec: CommitteeSpec, timed: Sequence[int], recipe: BestRecipe, weak: bool = True
+        self, spec: NetworkEnsembleSpec, timed: Sequence[int], recipe: BestRecipe, weak: bool = True
     ) -> None:
         super().__init__()
         self.recipe = recipe
-        self.spec: CommitteeSpec = spec
+        self.spec: NetworkEnsembleSpec = spec
         self.committee, self.turn = (
             spec.build().requires_grad_(False).eval(),
             nn.Buffer(torch.tensor(0)),
@@ -74,7 +74,7 @@ class NoisyStudent(Objective):
         self.marker = deepcopy(self.locator).requires_grad_(False) if self.locator else None
 
     @property
-    def network(self) -> Committee:
+    def network(self) -> NetworkEnsemble:
         return self.committee
 
     def train(self, mode: bool = True) -> Self:
