@@ -11,8 +11,8 @@ from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
+from helpers import ROOT
 
-ROOT = Path(__file__).parents[1]
 TOOLS = Path(sysconfig.get_path("scripts"))
 LAYERS = "core data models scoring decoding inference training recipes viz cli".split()  # noqa: SIM905
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from test_notebooks import NOTEBOOK
-from test_training import tiny, weights
+from helpers import NOTEBOOKS
+from helpers.runs import tiny, weights
 from torch.nn import functional as F
 
 import sed_nb
@@ -25,7 +25,7 @@ from sed_nb.training.recipe import Recipe
 from sed_nb.training.sweep import launch
 from sed_nb.training.train import train
 
-EXAMPLE = NOTEBOOK.with_stem("own_method")
+EXAMPLE = NOTEBOOKS / "own_method.ipynb"
 SMALL = {"steps": 2, "batch": "1,1,1", "clip_seconds": 2, "channels": "4,4", "decoding": "paper"}
 EVERY_KIND = """
 from dataclasses import dataclass

@@ -13,6 +13,7 @@ import pandas as pd
 import papermill
 import pytest
 import soundfile as sf
+from helpers import NOTEBOOKS
 from scipy.ndimage import median_filter
 
 import sed_nb
@@ -32,7 +33,7 @@ from sed_nb.viz.method_views import AugmentationView, DataView
 from sed_nb.viz.review import Review
 from sed_nb.viz.review.simulate import random_labels, simulate
 
-NOTEBOOK = Path(__file__).parents[1] / "nbs/ensemble.ipynb"
+NOTEBOOK = NOTEBOOKS / "ensemble.ipynb"
 BRIEF = {"steps": 2, "batch": "2,0,0", "augment": "none", "decoding": "paper"}
 
 

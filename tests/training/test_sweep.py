@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from test_notebooks import NOTEBOOK
+from helpers import NOTEBOOKS
 
 import sed_nb
 from sed_nb.cli.main import main
@@ -189,7 +189,7 @@ def test_an_interrupted_sweep_resumes(grid, monkeypatch):
 def test_the_notebook_shows_the_table(grid):
     given = grid | {"vary": "aux none gap", "against": "aux=gap"}
     options = [str(word) for pair in given.items() for word in ("-p", *pair)]
-    command = [sys.executable, "-m", "papermill", NOTEBOOK.with_stem("sweep"), "out.ipynb"]
+    command = [sys.executable, "-m", "papermill", NOTEBOOKS / "sweep.ipynb", "out.ipynb"]
     result = subprocess.run([*command, *options], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-3000:]
     assert "<th>Against aux=gap (95%)</th>" in Path("out.ipynb").read_text("utf-8")

@@ -2,7 +2,7 @@
 
 import pandas as pd
 import pytest
-from saving import WAYS, save
+from helpers.saving import WAYS, save
 
 from sed_nb.core.events import Labels, event_table
 from sed_nb.core.user_error import UserError

@@ -8,8 +8,8 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-import ranks
 import torch
+from helpers import ranks
 
 import sed_nb
 from sed_nb.data.demo import ensure_demo

@@ -13,6 +13,7 @@ import papermill
 import pytest
 import soundfile as sf
 import torch
+from helpers import NOTEBOOKS
 
 import sed_nb
 from sed_nb.cli.main import main
@@ -32,7 +33,7 @@ from sed_nb.training.separator_config import SeparatorConfig, parse_separator_se
 from sed_nb.viz import report, separation
 from sed_nb.viz.compare_view import CompareView
 
-NOTEBOOK = Path(__file__).parents[1] / "nbs/separate.ipynb"
+NOTEBOOK = NOTEBOOKS / "separate.ipynb"
 SYNTHETIC = "audio/train/synthetic20/soundscapes"
 DETECTOR = {"channels": "8,8,16", "teacher_channels": "4,4,4,4,4", "batch": "4,2,1", "sedb": True}
 

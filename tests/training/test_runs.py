@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers.runs import tiny, weights
 from safetensors import safe_open
 from safetensors.torch import save_file
-from test_training import tiny, weights
 
 import sed_nb
 from sed_nb.core.files import cache_folder, clear_partials

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from saving import WAYS, save
+from helpers.saving import WAYS, save
 
 from sed_nb.core.files import MANIFEST, starter_folder
 from sed_nb.core.user_error import UserError

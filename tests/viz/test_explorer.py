@@ -4,13 +4,13 @@ import io
 import json
 import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import ipywidgets as w
 import numpy as np
 import papermill
 import pytest
 import soundfile as sf
+from helpers import NOTEBOOKS
 
 from sed_nb.core.events import Labels
 from sed_nb.data.audio import read_audio
@@ -26,7 +26,7 @@ from sed_nb.viz.method_views import AugmentationView, DataView
 from sed_nb.viz.review import Review
 from sed_nb.viz.review.simulate import random_labels, simulate
 
-EXPLORE = Path(__file__).parents[1] / "nbs/explore.ipynb"
+EXPLORE = NOTEBOOKS / "explore.ipynb"
 HOSTILE = ["<img src=x>", r"$\frac{$", "All classes"]
 
 

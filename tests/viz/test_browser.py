@@ -4,12 +4,12 @@ import json
 import re
 import shutil
 import signal
-from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile as sf
-from browser import (
+from helpers import NOTEBOOKS
+from helpers.browser import (
     CHROMIUM,
     browsing,
     changing,
@@ -31,8 +31,6 @@ from sed_nb.decoding.decoder import Decoder
 from sed_nb.scoring.metrics import evaluate, event_counts
 from sed_nb.training.run import Run
 from sed_nb.training.train import train
-
-NOTEBOOKS = Path(__file__).parents[1] / "nbs"
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on the PATH")
 

@@ -4,11 +4,11 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from helpers import NOTEBOOKS
 
-NOTEBOOK = Path(__file__).parents[1] / "nbs/train.ipynb"
+NOTEBOOK = NOTEBOOKS / "train.ipynb"
 
 
 def papermill(folder, **parameters):

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 import soundfile as sf
 import torch
+from helpers.runs import TINY, tiny, weights
 
 import sed_nb
 from sed_nb.core.files import cache_folder
@@ -21,25 +22,10 @@ from sed_nb.core.user_error import UserError
 from sed_nb.models.pooling import POOLINGS, Pooling
 from sed_nb.training.train import train
 
-TINY = {
-    "guided": {"channels": "4,4,8", "teacher_channels": "4,4,4,4,4", "aux": "gap", "sedb": True},
-    "mean_teacher": {"channels": "4,4,4,4,4,4,4", "augment": "atr,shift", "checkpoint": "best"},
-    "best": {"channels": "4,4,8,32"},
-}
-
 
 @pytest.fixture(autouse=True)
 def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def tiny(dataset, recipe="guided", **settings):
-    common = {"dataset": dataset, "recipe": recipe, "batch": "2,2,2", "clip_seconds": 2, "steps": 3}
-    return common | {"device": "cpu"} | TINY[recipe] | settings
-
-
-def weights(run):
-    return (run.folder / "weights.safetensors").read_bytes()
 
 
 def command(settings):
