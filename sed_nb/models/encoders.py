@@ -126,6 +126,6 @@ class CRNN(Encoder):
 # %% ../../nbs/models/encoders.ipynb #59e8dfc7
 @ENCODERS.register("pyramid")
 def pyramid(spec: EncoderSpec) -> Pyramid:
-    """Four stages of convolutions, attention among like frames, and a path for the edges."""
+    """Four stages of convolutions, self-attention, and a high-resolution path."""
     _blocks(spec, 4)
     return Pyramid(spec.bands, spec.channels, spec.dropout)

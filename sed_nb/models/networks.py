@@ -33,7 +33,7 @@ from .pooling import POOLINGS
 
 # %% ../../nbs/models/networks.ipynb #548f2345
 class Output(NamedTuple):
-    """What a network makes of a batch. Every tensor is float32."""
+    """A network's output for a batch. Every tensor is float32."""
 
     frame_scores: Tensor  # (batch, frames, classes): what detection uses
     attention: Tensor  # the same shape: each frame's weight in the clip score
@@ -42,6 +42,7 @@ class Output(NamedTuple):
     mask: Tensor  # (batch, frames, 1): false for padding
 
 
+# %% ../../nbs/models/networks.ipynb #79118f51
 class Network(nn.Module):
     """Takes (batch, frames, bands) log-mels in decibels and a (batch, frames) mask of real frames.
 
@@ -92,6 +93,7 @@ class MultiBranchSpec:
         return MultiBranch(self)
 
 
+# %% ../../nbs/models/networks.ipynb #9b6e67ff
 class MultiBranch(Network):
     """Huang's network: batch norm on each band, an encoder, and up to three branches."""
 
@@ -140,6 +142,7 @@ class Relative(nn.Module):
         return (features - level).clamp_(min=-60).where(audible(features), -60) / 12
 
 
+# %% ../../nbs/models/networks.ipynb #c293b0e9
 @dataclass(frozen=True)
 class FramePoolingSpec:
     """Describes a `FramePooling` network."""

@@ -105,12 +105,13 @@ def _cut(
             inside = (onsets < stop) & ((offsets > start) | (onsets >= start))
             times = np.clip([onsets[inside], offsets[inside]], start, stop) - start
             own = tuple(zip(labels[inside].astype(int).tolist(), *times.tolist(), strict=True))
-            heard = {event[0] for event in own} if events else tags
+            present = {event[0] for event in own} if events else tags
             if not ignored or stop - start >= (SHORTEST_EVENT_CLIP if own else SHORTEST_TAIL):
-                clips.append(Clip(recording, start, stop - start, tuple(sorted(heard)), own))
+                clips.append(Clip(recording, start, stop - start, tuple(sorted(present)), own))
     return clips
 
 
+# %% ../../../nbs/data/batches/clips.ipynb #2a23806e
 def cut_clips(subset: Subset, classes: Sequence[str], clip_format: ClipFormat) -> list[Clip]:
     """Every clip of a subset, in order of recording and time."""
     index = {name: label for label, name in enumerate(classes)}

@@ -23,5 +23,5 @@ class Batch(NamedTuple):
 
     def inputs(self, clips: slice = slice(None)) -> tuple[Tensor, Tensor, Tensor | None]:
         """What a network takes, for some of the `clips`."""
-        heard = None if self.embeddings is None else self.embeddings[clips]
-        return self.features[clips], self.mask[clips], heard
+        embeddings = None if self.embeddings is None else self.embeddings[clips]
+        return self.features[clips], self.mask[clips], embeddings

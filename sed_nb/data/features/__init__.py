@@ -45,6 +45,7 @@ def to_decibels(magnitudes: Tensor) -> Tensor:
     return magnitudes.clamp(min=FLOOR).log10_().mul_(20)
 
 
+# %% ../../../nbs/data/features/features.ipynb #7717befe
 @dataclass(frozen=True)
 class FrontEnd:
     """Settings of a log-mel spectrogram. Lengths are in samples."""
@@ -142,5 +143,7 @@ def audible(features: Tensor) -> Tensor:
 
 def mean_spectrum(features: Tensor) -> Tensor:
     """(clips, 1, bands): the mean of each clip's audible frames, or silence if it has none."""
-    heard = audible(features)
-    return SILENCE + ((features - SILENCE) * heard).sum(1, True) / heard.sum(1, True).clamp(min=1)
+    nonsilent = audible(features)
+    return SILENCE + ((features - SILENCE) * nonsilent).sum(1, True) / nonsilent.sum(1, True).clamp(
+        min=1
+    )
