@@ -57,6 +57,7 @@ def _add_settings(parser: Any, model: Any, without: Sequence[str] = ()) -> None:
         parser.add_argument(_option(name), default=SUPPRESS, metavar=values, help=about, **flag)
 
 
+# %% ../../nbs/cli/main.ipynb #0a7377af
 def _add_train(group: Any) -> None:
     parser = _command(group, "train", commands.train, "train a detector, or resume its training")
     _add_settings(parser, Config)
@@ -78,6 +79,7 @@ def _add_ensemble(group: Any) -> None:
     add("--tune-on", help="tuning or validation; default: as the members")
 
 
+# %% ../../nbs/cli/main.ipynb #f56d4878
 def _add_sweep(group: Any) -> None:
     parser = _command(group, "sweep", commands.sweep, "compare settings over seeds, in a table")
     add = partial(parser.add_argument, default=SUPPRESS)
@@ -108,6 +110,7 @@ def _add_sweep(group: Any) -> None:
     _add_settings(parser.add_argument_group("for all runs"), Config, ("seed", "run_dir"))
 
 
+# %% ../../nbs/cli/main.ipynb #4aa3cba9
 def _detect(args: Namespace) -> int:
     from sed_nb.cli.detect import detect
 
@@ -126,6 +129,7 @@ def _add_detect(group: Any) -> None:
     add("--device", default="auto", choices=["auto", "cpu", "cuda"])
 
 
+# %% ../../nbs/cli/main.ipynb #34eccfb5
 _LAYOUT = (
     "how to read the labels, as 'filename=take, duration=3, unit=ms'. filename, onset, offset, "
     "duration, event_label: a heading, a position from 1, or none. unit: s, ms, us, min, clock or "
@@ -166,6 +170,7 @@ def _add_data(group: Any) -> None:
     add("--yes", action="store_true", help="do not ask before downloading")
 
 
+# %% ../../nbs/cli/main.ipynb #6d98c402
 def make_parser() -> ArgumentParser:
     """The parser of every command."""
     parser = ArgumentParser(
@@ -197,12 +202,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         for plugin in getattr(first, "plugin", ()):  # first, since a recipe adds options
             load_plugin(plugin)
-        args, strangers = (parser := make_parser()).parse_known_args(rest)
-        if strangers and args.action in (commands.train, commands.separate):
+        args, unrecognised = (parser := make_parser()).parse_known_args(rest)
+        if unrecognised and args.action in (commands.train, commands.separate):
             model = Config if args.action is commands.train else SeparatorConfig
-            raise unknown("option", strangers[0], map(_option, model.model_fields))
-        if strangers:
-            parser.error(f"unrecognized arguments: {' '.join(strangers)}")
+            raise unknown("option", unrecognised[0], map(_option, model.model_fields))
+        if unrecognised:
+            parser.error(f"unrecognized arguments: {' '.join(unrecognised)}")
         return args.action(args)
     except (UserError, OSError) as error:
         if isinstance(error, UserError) and not is_leader():

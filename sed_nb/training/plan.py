@@ -59,6 +59,7 @@ def _encoder(settings: Recipe) -> EncoderSpec:
     return EncoderSpec(settings.encoder, bands, settings.channels, settings.dropout)
 
 
+# %% ../../nbs/training/plan.ipynb #341ab142
 @dataclass(frozen=True)
 class Plan:
     """A detector's run, checked against its data."""
@@ -70,7 +71,7 @@ class Plan:
     checked: float  # when the check of the recordings began
     mixed_precision: bool  # whether to plan for a device that has fast 16-bit arithmetic
     embedder: Pretrained | None = None
-    foreground: Foreground | None = None  # what the detector hears, if not the clips themselves
+    foreground: Foreground | None = None  # the detector's input, if not the clips themselves
 
     @property
     def quotas(self) -> dict[Kind, int]:

@@ -70,6 +70,7 @@ def setting(description: str, default: Any = ..., **options: Any) -> Any:
 
 # %% ../../nbs/training/settings.ipynb #f7d94e07
 LENGTHS = ("epochs", "steps", "minutes")
+_OPTIONAL = (*LENGTHS, "dataset", "device", "separator", "embeddings")  # recorded only if set
 
 
 def _overlaid(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -144,7 +145,8 @@ class Settings(BaseModel):
 
     def record(self) -> dict[str, Any]:
         """What `config.json` holds."""
-        values = self.model_dump(mode="json", exclude={"run_dir"}, exclude_none=True)
+        unset = (name for name, value in self if value is None and name in _OPTIONAL)
+        values = self.model_dump(mode="json", exclude={"run_dir", *unset})
         return values | _users_code(values)
 
 

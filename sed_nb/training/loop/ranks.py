@@ -93,8 +93,8 @@ def leader_first(work: Callable[[], T]) -> T:
     if world_size() == 1:
         return work()
     own, results = 0 if is_leader() else 1 if _local_rank() == 0 else 2, []
-    for turn in range(3):
-        _exchange((lambda: results.append(work())) if turn == own else None)
+    for phase in range(3):
+        _exchange((lambda: results.append(work())) if phase == own else None)
     return results[0]
 
 

@@ -97,6 +97,7 @@ def _is_blank(folder: Path) -> bool:
     return {path.name for path in folder.glob("[!.]*")} <= {CONFIG, DATA}
 
 
+# %% ../../../nbs/training/run/folders.ipynb #0d6f8fea
 def _difference(folder: Path, settings: dict[str, Any], data: dict[str, Any]) -> str | None:
     saved, wanted = with_unstated(read_json(folder / CONFIG)), json.loads(json.dumps(settings))
     code = wanted.pop("code", {})
@@ -120,6 +121,7 @@ def _difference(folder: Path, settings: dict[str, Any], data: dict[str, Any]) ->
     return None
 
 
+# %% ../../../nbs/training/run/folders.ipynb #f729317d
 def _lock(folder: Path) -> FileLock | None:
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / ".lock", blocking=False)

@@ -55,7 +55,7 @@ class Job:
         with naming(self.log), self.log.open("a", 1, "utf-8", "backslashreplace") as file:
             print(text, file=file)
 
-    def last_words(self) -> str:
+    def last_line(self) -> str:
         """The log's last line."""
         text = self.log.read_text("utf-8", "replace") if self.log.is_file() else ""
         return (text.strip().splitlines() or ["It left no message."])[-1][:300]
@@ -141,6 +141,7 @@ class Local:
             _stop([process for _, process in running.values()])
 
 
+# %% ../../../nbs/training/sweep/launch.ipynb #479d8b1c
 def _stop(processes: Sequence[subprocess.Popen]) -> None:
     try:
         for process in processes:
@@ -187,6 +188,32 @@ def _queued() -> set[str] | None:
     return None if result.returncode else set(result.stdout.split())
 
 
+# %% ../../../nbs/training/sweep/launch.ipynb #2d95655f
+def _with_defaults(options: Mapping[str, Any], workers: int | None, gpu: bool) -> dict[str, Any]:
+    given = {n: int(v) if str(v).isdecimal() else v for n, v in options.items()}
+    defaults = SLURM_DEFAULTS | ({"array_parallelism": workers} if workers else {})
+    if gpu and not given.keys() & {"gres", "gpus_per_node", "gpus_per_task"}:
+        defaults |= {"gres": "gpu:1"}
+    if given.keys() & {"mem_per_cpu", "mem_per_gpu"}:
+        del defaults["mem"]
+    merged = defaults | given
+    if not isinstance(merged["time"], int):
+        raise UserError(f"slurm: give time in minutes, not as {given['time']!r}.")
+    if given.get("nodes", 1) != 1 or given.get("ntasks_per_node", 1) != 1:
+        raise UserError("slurm: each run of a sweep is one task on one node.")
+    return merged
+
+
+def _executor(folder: Path, options: Mapping[str, Any]) -> submitit.SlurmExecutor:
+    executor = submitit.SlurmExecutor(folder, max_num_timeout=20)
+    try:
+        executor.update_parameters(**options)
+    except (ValueError, TypeError) as error:
+        raise UserError(f"slurm: {error}") from None
+    return executor
+
+
+# %% ../../../nbs/training/sweep/launch.ipynb #46ca23a7
 @dataclass(frozen=True)
 class Slurm:
     """Runs jobs on a cluster. `options` are those of submitit's `SlurmExecutor`."""
@@ -201,27 +228,9 @@ class Slurm:
         """Checked `options`, with one GPU a job if `gpu`, and at most `workers` at a time."""
         if not shutil.which("sbatch"):
             raise UserError("slurm was given, but this machine has no sbatch command.")
-        given = {n: int(v) if str(v).isdecimal() else v for n, v in options.items()}
-        defaults = SLURM_DEFAULTS | ({"array_parallelism": workers} if workers else {})
-        if gpu and not given.keys() & {"gres", "gpus_per_node", "gpus_per_task"}:
-            defaults |= {"gres": "gpu:1"}
-        if given.keys() & {"mem_per_cpu", "mem_per_gpu"}:
-            del defaults["mem"]
-        slurm = cls(folder, defaults | given)
-        if not isinstance(slurm.options["time"], int):
-            raise UserError(f"slurm: give time in minutes, not as {given['time']!r}.")
-        if given.get("nodes", 1) != 1 or given.get("ntasks_per_node", 1) != 1:
-            raise UserError("slurm: each run of a sweep is one task on one node.")
-        slurm._executor()
-        return slurm
-
-    def _executor(self) -> submitit.SlurmExecutor:
-        executor = submitit.SlurmExecutor(self.folder, max_num_timeout=20)
-        try:
-            executor.update_parameters(**self.options)
-        except (ValueError, TypeError) as error:
-            raise UserError(f"slurm: {error}") from None
-        return executor
+        checked = _with_defaults(options, workers, gpu)
+        _executor(folder, checked)
+        return cls(folder, checked)
 
     def _submit(self, jobs: Sequence[Job]) -> dict[str, Job]:
         record, alive = self.folder / "jobs.json", _queued()
@@ -230,7 +239,7 @@ class Slurm:
         known = read_json(record) if record.is_file() else {}
         if new := [job for job in jobs if known.get(job.folder.name) not in alive]:
             try:
-                sent = self._executor().map_array(_Task(), new)
+                sent = _executor(self.folder, self.options).map_array(_Task(), new)
             except submitit.core.utils.FailedJobError as error:
                 raise UserError(f"slurm: {error}") from None
             known |= {job.folder.name: own.job_id for job, own in zip(new, sent, strict=True)}
@@ -249,7 +258,7 @@ class Slurm:
                     job = left.pop(number)
                     if not is_finished(job.folder):
                         job.note(
-                            f"\nSlurm job {number} ended; see {self.folder}. {job.last_words()}"
+                            f"\nSlurm job {number} ended; see {self.folder}. {job.last_line()}"
                         )
                     yield job
         except KeyboardInterrupt:

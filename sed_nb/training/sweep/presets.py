@@ -90,6 +90,8 @@ _HUANG_ENSEMBLES = {
     SS_SED: (0.472, 0.495),
     NINE: (0.463, 0.485),
 }
+
+# %% ../../../nbs/training/sweep/presets.ipynb #c8b27eb0
 _LIU_SYSTEMS = {"APS-CG": 0.4298, "ATR-CG": 0.4189, "DRC-CG": 0.4138}
 _LIU_SYSTEMS |= {"APS-GLU": 0.3635, "ATR-GLU": 0.3812, "DRC-GLU": 0.3919}
 TOTAL = "All (macro)"
@@ -109,6 +111,7 @@ _LIU_ENSEMBLES = {  # S1 to S4
 _PUBLISHED = "Published figures are copied from the paper, and were not measured here."
 
 
+# %% ../../../nbs/training/sweep/presets.ipynb #6a4ae75f
 def is_desed(data: Mapping[str, Any]) -> bool:
     """Whether a run's `data.json` describes DESED."""
     ten = set(data["classes"]) == _LIU_ENSEMBLES.keys() - {TOTAL}
@@ -218,7 +221,7 @@ def _test_scores(
     return scores, count(len(test.recordings), "test recording")
 
 
-# %% ../../../nbs/training/sweep/presets.ipynb #cda3859d
+# %% ../../../nbs/training/sweep/presets.ipynb #da45b2e1
 Score = Callable[[Run], float]
 
 
@@ -240,6 +243,7 @@ def _huang_systems(
     return _beside(replace(table, frame=frame, cells=cells), experiment, published)
 
 
+# %% ../../../nbs/training/sweep/presets.ipynb #0c31291a
 def _huang_individuals(
     experiment: Experiment,
     best: Mapping[str, Sequence[Run]],
@@ -267,6 +271,7 @@ def _huang_individuals(
     return _beside(plain_table(caption, frame, [order]), experiment, published)
 
 
+# %% ../../../nbs/training/sweep/presets.ipynb #f4deacbd
 def huang_tables(experiment: Experiment) -> tuple[dict[str, ResultTable], dict[str, Run]]:
     """Huang's Tables 1 to 3 by name, and the ensembles."""
     best = {name: ranked(experiment.finished(name)) for name in experiment.plans}
