@@ -45,7 +45,8 @@ class Registry(MutableMapping[str, Part]):
         self.setting, self.home, self._built_in = setting, home, built_in
         self._parts: dict[str, Part] = {}
         self._ours: dict[str, Part] = {}
-        REGISTRIES[home] = self
+        if _called_by_package() or not home.startswith("sed_nb."):  # not a library notebook's copy
+            REGISTRIES[home] = self
 
     @property
     def _loaded(self) -> dict[str, Part]:

@@ -88,7 +88,7 @@ def _job_settings(config: Config[Recipe], plan: Plan, plans: list[Plan]) -> dict
     return {**config.given, **{name: own[name] for name in names if own[name] is not None}}
 
 
-# %% ../../../nbs/training/sweep/experiment.ipynb #c394ad97
+# %% ../../../nbs/training/sweep/experiment.ipynb #45e75389
 def _obstacles(folder: Path, plans: Mapping[str, Plan], seeds: Sequence[int]) -> Iterator[str]:
     for name, plan in plans.items():
         settings, data = plan.settings.record(), data_record(plan)
@@ -108,7 +108,7 @@ def _fitting(folder: Path, plans: Mapping[str, list[Plan]], seeds: list[int]) ->
     return elsewhere
 
 
-# %% ../../../nbs/training/sweep/experiment.ipynb #62332369
+# %% ../../../nbs/training/sweep/experiment.ipynb #0041f466
 def _setting(run: Run) -> str:
     settings, tuning = run.settings, run.data["splits"].get("tuning")
     tuned = f"; tuned on {count(tuning['recordings'], 'other recording')}" if tuning else ""
@@ -220,7 +220,7 @@ class Experiment(ExperimentRuns):
         self.launch([self.jobs[name, seed] for seed in self.seeds for name in self.plans])
 
 
-# %% ../../../nbs/training/sweep/experiment.ipynb #df8615d0
+# %% ../../../nbs/training/sweep/experiment.ipynb #d9f419b1
 def _cost_caption(experiment: Experiment, frame: pd.DataFrame) -> str:
     left = frame[frame["to_run"] > 0]
     runs, total = (
@@ -242,7 +242,7 @@ def _cost_caption(experiment: Experiment, frame: pd.DataFrame) -> str:
     return caption
 
 
-# %% ../../../nbs/training/sweep/experiment.ipynb #941cc107
+# %% ../../../nbs/training/sweep/experiment.ipynb #0fdc2370
 def _cost(experiment: Experiment, variant: str) -> dict[str, float]:
     if done := experiment.finished(variant):
         facts = pd.DataFrame([run.metrics for run in done])
