@@ -45,6 +45,7 @@ def sweep(vary: "Given" = None, variants: "Given" = None, **options: Any) -> "Sw
     return sweep(vary, variants, **options)
 
 
+# %% ../nbs/core/package.ipynb #c292c048
 def load(run_dir: str | Path, device: str = "auto") -> "BaseDetector":
     """The detector that a run trained or fused."""
     from sed_nb.core.files import locate

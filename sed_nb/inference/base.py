@@ -130,39 +130,9 @@ class BaseDetector(ABC):
         A recording that cannot be read to its end goes to `on_error`, and lacks its last window.
         """
 
-    def _scored(
-        self, groups: Sequence[Recordings], explain: bool, on_error: OnError
-    ) -> Iterator[tuple[str, Iterator[Scored]]]:
-        recordings = list(chain(*groups))
-        single = len(recordings) == 1
-        unit = {"unit": " s of audio"} if single else {"unit": "file", "total": len(recordings)}
-        with progress(None, "Detecting", **unit) as bar, reuse_memory():
-
-            def counted(group: Recordings) -> Iterator[tuple[str, Scored]]:
-                for name, window in self.score_recordings(group, explain, on_error):
-                    yield name, window
-                    bar.update(int(window.start * self.grid.hop) - bar.n if single else 0)
-
-            for group in groups:
-                for pair in zip(group, by_recording(group, counted(group)), strict=True):
-                    yield pair
-                    bar.update(not single)
-
-    def _predict(self, recordings: Recordings) -> Predictions:
-        scored = {name: list(own) for name, own in self._scored([recordings], True, _stop)}
-        return gather(scored, self.classes, self.grid)
-
-    def _detect(
-        self, groups: Sequence[Recordings], on_error: OnError
-    ) -> Iterator[tuple[str, pd.DataFrame]]:
-        for name, own in self._scored(groups, False, on_error):
-            events = decode_stream(name, own, self.decoder, self.classes, self.grid)
-            if events is not None:
-                yield name, events
-
     def detect(self, source: Source, sample_rate: float | None = None) -> pd.DataFrame:
         """`onset`, `offset` (seconds), `event_label` and `confidence`, for a file or a waveform."""
-        found = self._detect([_recording(source, sample_rate)], _stop)
+        found = _detect(self, [_recording(source, sample_rate)], _stop)
         return _table(found).drop(columns="filename")
 
     def detect_each(
@@ -170,7 +140,7 @@ class BaseDetector(ABC):
     ) -> Iterator[tuple[str, pd.DataFrame]]:
         """Each file's name and events as it finishes, but for groups of files that are all `done`."""
         groups = [group for group in _groups(files) if any(name not in done for name in group)]
-        return self._detect(groups, on_error)
+        return _detect(self, groups, on_error)
 
     def detect_files(self, files: Mapping[str, Path], on_error: OnError = _stop) -> pd.DataFrame:
         """The events of named files. If `on_error` returns, an unreadable file is left out."""
@@ -178,8 +148,42 @@ class BaseDetector(ABC):
 
     def predict(self, source: Source, sample_rate: float | None = None) -> Predictions:
         """The scores behind `detect`."""
-        return self._predict(_recording(source, sample_rate))
+        return _predict(self, _recording(source, sample_rate))
 
     def predict_files(self, files: Mapping[str, Path]) -> Predictions:
         """The scores behind `detect_files`."""
-        return self._predict({name: FileReader(path) for name, path in files.items()})
+        return _predict(self, {name: FileReader(path) for name, path in files.items()})
+
+
+# %% ../../nbs/inference/base.ipynb #7deb4cac
+def _scored(
+    detector: BaseDetector, groups: Sequence[Recordings], explain: bool, on_error: OnError
+) -> Iterator[tuple[str, Iterator[Scored]]]:
+    recordings = list(chain(*groups))
+    single = len(recordings) == 1
+    unit = {"unit": " s of audio"} if single else {"unit": "file", "total": len(recordings)}
+    with progress(None, "Detecting", **unit) as bar, reuse_memory():
+
+        def counted(group: Recordings) -> Iterator[tuple[str, Scored]]:
+            for name, window in detector.score_recordings(group, explain, on_error):
+                yield name, window
+                bar.update(int(window.start * detector.grid.hop) - bar.n if single else 0)
+
+        for group in groups:
+            for pair in zip(group, by_recording(group, counted(group)), strict=True):
+                yield pair
+                bar.update(not single)
+
+
+def _predict(detector: BaseDetector, recordings: Recordings) -> Predictions:
+    scored = {name: list(own) for name, own in _scored(detector, [recordings], True, _stop)}
+    return gather(scored, detector.classes, detector.grid)
+
+
+def _detect(
+    detector: BaseDetector, groups: Sequence[Recordings], on_error: OnError
+) -> Iterator[tuple[str, pd.DataFrame]]:
+    for name, own in _scored(detector, groups, False, on_error):
+        events = decode_stream(name, own, detector.decoder, detector.classes, detector.grid)
+        if events is not None:
+            yield name, events

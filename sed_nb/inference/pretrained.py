@@ -74,6 +74,7 @@ def _build(kind: Any, settings: Mapping[str, Any], path: Path, prefix: str) -> A
     return model.eval().requires_grad_(False)
 
 
+# %% ../../nbs/inference/pretrained.ipynb #f83f44e6
 class Pretrained(Embedder):
     """A transformers `model`, and where it came from."""
 
@@ -219,6 +220,7 @@ def _open(origin: Origin, device: torch.device) -> Pretrained:
     return encoder
 
 
+# %% ../../nbs/inference/pretrained.ipynb #33addac8
 def load_pretrained(name: str, device: torch.device) -> Pretrained:
     """The encoder in the folder `name`, or else the one of that name on the hub."""
     if (folder := locate(name)).is_dir():

@@ -87,6 +87,7 @@ def _join(rows: NDArray) -> tuple[Runs, NDArray]:
     return runs, np.bincount(opens.cumsum() - 1, totals)
 
 
+# %% ../../nbs/inference/sections.ipynb #59c84e31
 def decode_stream(
     name: str, windows: Iterable[Scored], decoder: Decoder, classes: Sequence[str], grid: TimeGrid
 ) -> pd.DataFrame | None:

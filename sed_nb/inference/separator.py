@@ -40,9 +40,10 @@ class Separated(NamedTuple):
     sample_rate: int
 
 
+# %% ../../nbs/inference/separator.ipynb #014f7d82
 @dataclass(frozen=True)
 class Separator(Foreground):
-    """A `network` that hears `seconds` at once. It was `trained_on` clips with those digests."""
+    """A `network` that takes `seconds` at once. It was `trained_on` clips with those digests."""
 
     network: MaskingNetwork
     seconds: float
@@ -60,33 +61,8 @@ class Separator(Foreground):
             digest.update(weight.cpu().numpy().tobytes())
         return digest.hexdigest()
 
-    @torch.inference_mode()
-    def _piece(self, mixture: Waveform) -> NDArray[np.float32]:
-        device = self.network.window.device
-        with mixed_precision(device):
-            return self.network.eval()(torch.tensor(mixture, device=device)[None])[0].cpu().numpy()
-
-    def _sources(self, blocks: Iterable[Waveform]) -> Iterator[NDArray[np.float32]]:
-        """(2, samples) blocks. The last piece takes what is left, so that none is very short."""
-        size = round(self.seconds * self.sample_rate)
-        overlap = round(OVERLAP * size)
-        held, tail = np.zeros(0, np.float32), np.zeros((2, 0), np.float32)
-
-        def joined(mixture: Waveform) -> NDArray[np.float32]:
-            piece, shared = self._piece(mixture), tail.shape[1]
-            piece[:, :shared] += (tail - piece[:, :shared]) * np.linspace(1, 0, shared)
-            return piece
-
-        for block in blocks:
-            held = np.concatenate([held, block])
-            while len(held) >= 1.5 * size:
-                done, tail = np.split(joined(held[:size]), [size - overlap], axis=1)
-                held = held[size - overlap :]
-                yield done
-        yield joined(held)
-
     def stream(self, read: Reader, rate: int) -> Iterable[Waveform]:
-        blocks = (foreground for _, foreground in self._sources(read(self.sample_rate)))
+        blocks = (foreground for _, foreground in _separate_blocks(self, read(self.sample_rate)))
         return resample(blocks, self.sample_rate, rate)
 
     def part(self, path: Path, rate: int, start: float, seconds: float) -> Iterable[Waveform]:
@@ -95,16 +71,8 @@ class Separator(Foreground):
     def separate(self, source: Source, sample_rate: float | None = None) -> Separated:
         """The background and foreground of a file or a waveform, at the separator's own rate."""
         read = reader_of(source, sample_rate)
-        background, foreground = np.hstack(list(self._sources(read(self.sample_rate))))
+        background, foreground = np.hstack(list(_separate_blocks(self, read(self.sample_rate))))
         return Separated(background, foreground, self.sample_rate)
-
-    def _score(self, clip: Stems) -> list[float]:
-        sources = clip.read(self.sample_rate)
-        if not sources.any(1).all():
-            return [np.nan, np.nan]
-        mixture = sources.sum(0)
-        estimates = np.stack([mixture, self.separate(mixture, self.sample_rate).foreground])
-        return si_snr(torch.tensor(estimates), torch.tensor(sources[1])).tolist()
 
     def score(self, stems: str | Path | Sequence[Stems]) -> pd.DataFrame:
         """Each clip's foreground SI-SNR in dB: of its `mixture`, `separated`, and the `improvement`.
@@ -114,9 +82,50 @@ class Separator(Foreground):
         clips = find_stems(locate(stems)) if isinstance(stems, str | Path) else stems
         if not clips:
             raise UserError("There are no stems to score.")
-        rows = [self._score(clip) for clip in progress(clips, "Scoring", unit="clip", leave=False)]
+        rows = [
+            _score_clip(self, clip) for clip in progress(clips, "Scoring", unit="clip", leave=False)
+        ]
         index = pd.Index([str(clip.folder) for clip in clips], name="stems")
         table = pd.DataFrame(rows, index, ["mixture", "separated"]).dropna()
         if table.empty:
             raise UserError(f"{clips[0].folder.parent}: no clip has a background and a foreground.")
         return table.assign(improvement=table["separated"] - table["mixture"])
+
+
+# %% ../../nbs/inference/separator.ipynb #9c72fde6
+@torch.inference_mode()
+def _separate_piece(separator: Separator, mixture: Waveform) -> NDArray[np.float32]:
+    device = separator.network.window.device
+    with mixed_precision(device):
+        return separator.network.eval()(torch.tensor(mixture, device=device)[None])[0].cpu().numpy()
+
+
+def _separate_blocks(
+    separator: Separator, blocks: Iterable[Waveform]
+) -> Iterator[NDArray[np.float32]]:
+    """(2, samples) blocks. The last piece takes what is left, so that none is very short."""
+    size = round(separator.seconds * separator.sample_rate)
+    overlap = round(OVERLAP * size)
+    held, tail = np.zeros(0, np.float32), np.zeros((2, 0), np.float32)
+
+    def joined(mixture: Waveform) -> NDArray[np.float32]:
+        piece, shared = _separate_piece(separator, mixture), tail.shape[1]
+        piece[:, :shared] += (tail - piece[:, :shared]) * np.linspace(1, 0, shared)
+        return piece
+
+    for block in blocks:
+        held = np.concatenate([held, block])
+        while len(held) >= 1.5 * size:
+            done, tail = np.split(joined(held[:size]), [size - overlap], axis=1)
+            held = held[size - overlap :]
+            yield done
+    yield joined(held)
+
+
+def _score_clip(separator: Separator, clip: Stems) -> list[float]:
+    sources = clip.read(separator.sample_rate)
+    if not sources.any(1).all():
+        return [np.nan, np.nan]
+    mixture = sources.sum(0)
+    estimates = np.stack([mixture, separator.separate(mixture, separator.sample_rate).foreground])
+    return si_snr(torch.tensor(estimates), torch.tensor(sources[1])).tolist()

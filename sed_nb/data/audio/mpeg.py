@@ -76,6 +76,7 @@ def _next_stream(data: ByteView, position: int) -> int:
     return data.size
 
 
+# %% ../../../nbs/data/audio/mpeg.ipynb #dbb1ce9e
 def _stream(data: ByteView, start: int) -> tuple[Part, bool]:
     """The stream at `start`, and whether it has all the frames that a Xing frame promises."""
     first = _frame(data, start)

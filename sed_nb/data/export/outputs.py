@@ -42,6 +42,7 @@ def _exists(path: Path) -> UserError:
     return UserError(f"{path}: exists. Choose another --output, or pass --overwrite.")
 
 
+# %% ../../../nbs/data/export/outputs.ipynb #589a72aa
 class Output(ABC):
     """Takes a result for each of `files`. `done` holds those that are there, by name."""
 

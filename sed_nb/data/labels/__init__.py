@@ -111,6 +111,7 @@ def _require_a_class(path: Path, marks: list[Mark], layout: Layout) -> None:
         raise UserError(f"{path}: the layout {str(layout)!r} keeps no row that has a class.")
 
 
+# %% ../../../nbs/data/labels/labels.ipynb #70e84e6f
 def read_marks(
     path: Path, kind: Kind | None = None, layout: str | Layout = ""
 ) -> tuple[Kind, list[Mark]]:

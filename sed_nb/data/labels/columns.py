@@ -90,6 +90,7 @@ def _likely_classes(extras: list[Column]) -> list[Column]:
     return sorted(unknown, key=lambda c: (c.is_ordinary, c.numeric, len(c.values)))
 
 
+# %% ../../../nbs/data/labels/columns.ipynb #ab80bb54
 def _suggestion(lacking: list[str], extras: list[Column]) -> str:
     """The settings that would fill the `lacking` roles with the likeliest of the `extras`."""
     left, settings = list(extras), []
@@ -144,27 +145,9 @@ class Columns:
             for key, index in others.items()
         }
 
-    def _needed(self, wanted: Kind | None) -> tuple[Kind, list[str]]:
-        roles, extras = self.roles, list(self.extras.values())
-        may_be_timed = not wanted and self.layout.get("onset") != NO_COLUMN
-        may_be_timed &= "ytid" not in self.table.keys
-        one_class = bool(self.layout.get("default_label"))
-        if roles.keys() & {"onset", "offset", "duration"} or (
-            may_be_timed and _likely_times(extras)
-        ):
-            unnamed = one_class or self.layout.get("event_label") or not _likely_classes(extras)
-            end = "duration" if "duration" in roles else "offset"
-            return "strong", ["onset", end] + ["event_label"] * (not unnamed)
-        if one_class:
-            return "weak", ["filename"]
-        others = {column_key(c.heading) or c.name * (not self.table.headed) for c in extras}
-        if "event_label" in roles or (others - {"", "duration", "unnamed0"} and not wanted):
-            return "weak", ["filename", "event_label"]
-        return "none", ["filename"]
-
     def kind(self, wanted: Kind | None) -> Kind:
         """The kind of label that the columns give, all of whose roles must be filled."""
-        kind, needed = self._needed(wanted)
+        kind, needed = _needed_roles(self, wanted)
         if not (lacking := [role for role in needed if role not in self.roles]):
             return kind
         extras = list(self.extras.values())
@@ -183,6 +166,24 @@ class Columns:
         if lacking == ["event_label"]:
             cause += f" If all rows are of one class, {self.layout.advice('default_label=NAME')}."
         raise _refusal(self.table, cause)
+
+
+# %% ../../../nbs/data/labels/columns.ipynb #4faafc82
+def _needed_roles(columns: Columns, wanted: Kind | None) -> tuple[Kind, list[str]]:
+    roles, extras = columns.roles, list(columns.extras.values())
+    may_be_timed = not wanted and columns.layout.get("onset") != NO_COLUMN
+    may_be_timed &= "ytid" not in columns.table.keys
+    one_class = bool(columns.layout.get("default_label"))
+    if roles.keys() & {"onset", "offset", "duration"} or (may_be_timed and _likely_times(extras)):
+        unnamed = one_class or columns.layout.get("event_label") or not _likely_classes(extras)
+        end = "duration" if "duration" in roles else "offset"
+        return "strong", ["onset", end] + ["event_label"] * (not unnamed)
+    if one_class:
+        return "weak", ["filename"]
+    others = {column_key(c.heading) or c.name * (not columns.table.headed) for c in extras}
+    if "event_label" in roles or (others - {"", "duration", "unnamed0"} and not wanted):
+        return "weak", ["filename", "event_label"]
+    return "none", ["filename"]
 
 
 # %% ../../../nbs/data/labels/columns.ipynb #45db856b
@@ -204,19 +205,20 @@ def refuse_hidden_recordings(columns: Columns, in_folder: bool) -> None:
         )
 
 
+# %% ../../../nbs/data/labels/columns.ipynb #04113b9e
 def refuse_hidden_verdicts(columns: Columns) -> None:
     """Refuse a table if an extra column may reject some rows, and the layout is silent on it."""
     layout, settled = columns.layout, {index for index, _ in columns.conditions}
     for index, column in columns.extras.items():
         if ("keep", "all") in layout.settings or index in settled or not column.is_verdict:
             continue
-        if doubtful := sorted(set(column.cells) - (accepted := column.accepted)):
+        if unaccepted := sorted(set(column.cells) - (accepted := column.accepted)):
             keep = f"keep={column.name}:{'|'.join(sorted(accepted)) if accepted else 'VALUE'}"
-            if doubtful == [""] and not _blank_beside_a_class(columns, index):
+            if unaccepted == [""] and not _blank_beside_a_class(columns, index):
                 continue
             raise _refusal(
                 columns.table,
-                f"the column {column.name!r} may reject the rows where it is {doubtful[-1]!r}. To "
+                f"the column {column.name!r} may reject the rows where it is {unaccepted[-1]!r}. To "
                 f"keep only the others, {layout.advice(keep)}. To keep every row, "
                 f"{layout.advice('keep=all')}.",
             )

@@ -94,6 +94,7 @@ def _candidates(sheet: Sheet) -> Iterator[tuple[str, Row, list[str]]]:
             yield delimiter, rows[0], [""] * widths[delimiter]
 
 
+# %% ../../../nbs/data/labels/headers.ipynb #56cec6a7
 def _without_known_header(sheet: Sheet) -> Table:
     for delimiter, first, headings in _candidates(sheet):
         # A row as wide as the data is a header that we do not know, not a title.

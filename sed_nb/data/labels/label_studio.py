@@ -59,6 +59,7 @@ def _nested(line: str, task: dict[str, Any]) -> Iterator[Annotation]:
         )
 
 
+# %% ../../../nbs/data/labels/label_studio.ipynb #e2c5de01
 def _flat(path: Path, line: int | str, row: dict[str, Any], classes: set[str]) -> Annotation:
     """A row of a flat export. There a single choice is bare text, known by its field's name."""
     fields, results = {}, {}
@@ -102,6 +103,7 @@ def is_exported_table(table: Table) -> bool:
     return table.headed and bool(regions or {"annotationid", "leadtime"} <= set(table.keys))
 
 
+# %% ../../../nbs/data/labels/label_studio.ipynb #4487d12b
 def _annotations(sheet: Sheet, table: Table | None, layout: Layout) -> Iterator[Annotation]:
     classes = {name for rank in HEADINGS["event_label"] for name in rank}
     classes |= {"choice", "choices", "topic", column_key(layout.get("event_label"))}
@@ -227,6 +229,7 @@ def _parse(sheet: Sheet, table: Table | None, layout: Layout) -> tuple[Kind, lis
     return "strong" if timed else "weak", list(marks)
 
 
+# %% ../../../nbs/data/labels/label_studio.ipynb #308e013b
 def export_marks(sheet: Sheet, table: Table | None, layout: Layout) -> tuple[Kind, list[Mark]]:
     """The kind of label and the marks in an export: its `table`, or without one its JSON."""
     settings = ("filename", "event_label", "default_label", "keep")

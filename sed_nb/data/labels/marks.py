@@ -63,6 +63,7 @@ def heading_unit(heading: str) -> str:
     return next(found, "")
 
 
+# %% ../../../nbs/data/labels/marks.ipynb #41935050
 class Clock:
     """Reads one file's times from the columns with these `headings`, in one decimal mark."""
 
@@ -153,6 +154,7 @@ def _recording(filename: str) -> str:
     return filename
 
 
+# %% ../../../nbs/data/labels/marks.ipynb #3dc1feee
 class MarkReader:
     """Makes one file's marks. `headings` has what a layout would call each of its columns."""
 
@@ -187,41 +189,48 @@ class MarkReader:
                 f"{self.layout.advice(drop)}. If it is a class, {self.layout.advice(keep)}."
             )
 
-    def _tags(self, line: int | str, filename: str, cells: dict[str, str]) -> Iterator[Mark]:
-        yield Mark(self.path, line, _recording(filename))
-        for name in self._classes(cells["event_label"], True) if "event_label" in cells else ():
-            if name:
-                yield Mark(self.path, line, filename, name)
-
-    def _events(self, line: int | str, filename: str, cells: dict[str, str]) -> Iterator[Mark]:
-        end, seconds = "duration" if "duration" in cells else "offset", self._clock.seconds
-        names = self._classes(cells.get("event_label", ""), False)
-        if not any(names):
-            if not names or BLANK.issuperset((cells.get("onset", ""), cells.get(end, ""))):
-                yield Mark(self.path, line, _recording(filename))
-                return
-            if re.fullmatch("(?i)(grand )?total|sum", filename):
-                raise UserError("is a row of totals, not an event. Delete it.")
-        onset, offset = seconds(cells, "onset"), seconds(cells, end)
-        if end == "duration":
-            offset = round(onset + offset, 9)
-        if "file_offset" in cells and "filename" in cells:
-            start = seconds(cells, "file_offset")
-            onset, offset = start, round(start + offset - onset, 9)
-        confidence = number(cells["confidence"]) if "confidence" in cells else None
-        advice = self._if_reversed if offset < onset else self._if_late
-        for name in names:
-            name = name or self._default
-            yield Mark(self.path, line, filename, name, onset, offset, not name, confidence, advice)
-
     def marks(self, records: Records, timed: bool, recording: str = "") -> Iterator[Mark]:
         """Events if `timed`, and otherwise tags. A row with no `filename` is of `recording`."""
-        read = self._events if timed else self._tags
+        read = _event_marks if timed else _tag_marks
         for line, cells in records:
             if cells.get("onset") == "\\":
                 continue
             try:
                 filename = self._filename(cells["filename"]) if "filename" in cells else recording
-                yield from read(line, filename, cells)
+                yield from read(self, line, filename, cells)
             except UserError as error:
                 raise row_error(self.path, line, error) from None
+
+
+# %% ../../../nbs/data/labels/marks.ipynb #960f22b0
+def _tag_marks(
+    reader: MarkReader, line: int | str, filename: str, cells: dict[str, str]
+) -> Iterator[Mark]:
+    yield Mark(reader.path, line, _recording(filename))
+    for name in reader._classes(cells["event_label"], True) if "event_label" in cells else ():
+        if name:
+            yield Mark(reader.path, line, filename, name)
+
+
+def _event_marks(
+    reader: MarkReader, line: int | str, filename: str, cells: dict[str, str]
+) -> Iterator[Mark]:
+    end, seconds = "duration" if "duration" in cells else "offset", reader._clock.seconds
+    names = reader._classes(cells.get("event_label", ""), False)
+    if not any(names):
+        if not names or BLANK.issuperset((cells.get("onset", ""), cells.get(end, ""))):
+            yield Mark(reader.path, line, _recording(filename))
+            return
+        if re.fullmatch("(?i)(grand )?total|sum", filename):
+            raise UserError("is a row of totals, not an event. Delete it.")
+    onset, offset = seconds(cells, "onset"), seconds(cells, end)
+    if end == "duration":
+        offset = round(onset + offset, 9)
+    if "file_offset" in cells and "filename" in cells:
+        start = seconds(cells, "file_offset")
+        onset, offset = start, round(start + offset - onset, 9)
+    confidence = number(cells["confidence"]) if "confidence" in cells else None
+    advice = reader._if_reversed if offset < onset else reader._if_late
+    for name in names:
+        name = name or reader._default
+        yield Mark(reader.path, line, filename, name, onset, offset, not name, confidence, advice)

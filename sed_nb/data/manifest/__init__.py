@@ -61,6 +61,7 @@ def _datasets(manifest: Path) -> dict[str, Rows]:
     return datasets
 
 
+# %% ../../../nbs/data/manifest/manifest.ipynb #e5a4722b
 def _path(cell: str, root: Path) -> Path:
     """The path in a cell, with its accents in whichever Unicode form the disk has them."""
     cell = os.path.expanduser(cell.replace("\\", "/"))
@@ -125,6 +126,7 @@ def _in_any_layout(split: Split, folder: Path) -> Split | None:
     return replace(found, labels=labels, expected=expected, layout=split.layout)
 
 
+# %% ../../../nbs/data/manifest/manifest.ipynb #3f9616e4
 def _dataset(manifest: Path, root: Path, rows: Rows) -> Dataset:
     splits: list[Split] = []
     absent, synthetic = [], False
@@ -191,6 +193,7 @@ def _from_folder(folder: Path) -> Dataset:
     return dataset
 
 
+# %% ../../../nbs/data/manifest/manifest.ipynb #0ccca43e
 def find_dataset(name: str | Path | None = None) -> Dataset:
     """A data set by its name in the manifest, as `file.csv` or `file.csv:name`, or as a folder."""
     root = project_root()
@@ -245,6 +248,7 @@ def _append(manifest: Path, cells: dict[str, str]) -> None:
         shutil.copymode(manifest, partial)
 
 
+# %% ../../../nbs/data/manifest/manifest.ipynb #32c7fda9
 def _cell(path: str | Path, root: Path) -> str:
     """A path for the manifest: relative if it lies in the project, so that both can move."""
     path = Path(os.path.abspath(locate(path)))

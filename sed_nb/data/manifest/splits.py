@@ -70,8 +70,8 @@ def role_of(split: str) -> Role:
     held_out = [role for role in said if role != "train"]
     if len(held_out) == 1 and not {"train", "training"} & set(own):
         return held_out[0]
-    doubtful = any(re.match("hold|held|dev$|unseen", word) for word in own)
-    if said == ["train"] and re.fullmatch(_WORDS["train"], own[0]) and not doubtful:
+    ambiguous = any(re.match("hold|held|dev$|unseen", word) for word in own)
+    if said == ["train"] and re.fullmatch(_WORDS["train"], own[0]) and not ambiguous:
         return "train"
     raise UserError(
         f"The split name {split!r} does not say what it is for. "
@@ -101,6 +101,7 @@ PLACES = [  # the first that a split is found in wins
 ]
 
 
+# %% ../../../nbs/data/manifest/splits.ipynb #13a6558a
 def holds_audio(folder: Path) -> bool:
     """Whether a recording lies directly in `folder`."""
     return any(split_suffix(path.name)[1] for path in folder.glob("[!.]*"))

@@ -102,6 +102,7 @@ def motor(rng: Generator) -> NDArray:
     return throb * (buzz + rng.uniform(0.1, 0.6) * band(rng, len(t), rng.uniform(500, 2000), 1))
 
 
+# %% ../../../nbs/data/mixer/synthesis.ipynb #27ed1319
 def hiss(rng: Generator) -> NDArray:
     """An even band of high noise."""
     t = _times(rng, 0.7, 4.5)

@@ -41,6 +41,7 @@ def is_stem(name: str) -> bool:
     return path.parent.name.endswith("_events") and path.name.startswith(SOURCES)
 
 
+# %% ../../../nbs/data/sources/stems.ipynb #a9e6a3af
 @dataclass(frozen=True)
 class Stems:
     """The files that add up to a clip of `duration` seconds. There may be no foreground."""
@@ -84,6 +85,7 @@ class Stems:
         return np.stack([self.source(name, rate, start, seconds) for name in SOURCES])
 
 
+# %% ../../../nbs/data/sources/stems.ipynb #263eb942
 def stems_of(recording: Path) -> Stems | None:
     """The stems beside a recording, if it has any."""
     folder = recording.with_name(f"{recording.stem}_events")
