@@ -24,7 +24,7 @@ from ..core.progress import say
 from ..core.user_error import UserError
 from ..data.audio import find_audio
 from ..data.export import ENDINGS, format_events, format_track
-from ..data.export.outputs import FolderOfFiles, Output, PrintedTable, TableFile
+from ..data.export.outputs import FolderOfFiles, PrintedTable, ResumableOutput, TableFile
 from ..inference.base import BaseDetector
 from ..inference.detector import Detector
 from ..inference.ensemble import Ensemble
@@ -60,7 +60,7 @@ def _describe(detector: BaseDetector) -> list[Any]:
 
 def _open_output(
     args: Namespace, files: Mapping[str, Path], detector: BaseDetector
-) -> tuple[Output, Callable[[pd.DataFrame], Any]]:
+) -> tuple[ResumableOutput, Callable[[pd.DataFrame], Any]]:
     """The output, checked, and what turns a recording's events into a result for it."""
     csv = args.output and args.output.suffix.lower() == ".csv"
     format = args.format or ("csv" if csv else "tsv")

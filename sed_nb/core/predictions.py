@@ -51,7 +51,7 @@ class Predictions:
     durations: NDArray[np.float64]
     classes: list[str]
     grid: TimeGrid
-    # "attention", and each branch's own frame scores, all shaped like `frame_scores`.
+    # The details are "attention" and each branch's own frame scores, all shaped like `frame_scores`.
     details: dict[str, NDArray] = field(default_factory=dict)
 
     def timeline(self, gate: ArrayLike = 0.0, detail: str | None = None) -> FrameScores:

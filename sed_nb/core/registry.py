@@ -34,15 +34,21 @@ def _key(name: object) -> str:
     return str(name).strip().lower()
 
 
-# %% ../../nbs/core/registry.ipynb #ec737d98
-class Registry(MutableMapping[str, Part]):
-    """The parts that one `setting` can name. Users find it at the dotted path `home`.
+def _check_name(setting: str, name: str) -> None:
+    if _key(name) in ("none", "auto") or not re.fullmatch(r"[^\s,]+", _key(name)):
+        raise UserError(
+            f"No {setting} can be called {name!r}. Choose a name without spaces or "
+            "commas, other than none and auto."
+        )
 
-    `built_in` is a module that registers our own parts, if they are not defined beside it.
-    """
+
+# %% ../../nbs/core/registry.ipynb #6296bb62
+class Registry(MutableMapping[str, Part]):
+    """The parts that one `setting` can name. Users find it at the dotted path `home`."""
 
     def __init__(self, setting: str, home: str, built_in: str | None = None) -> None:
-        self.setting, self.home, self._built_in = setting, home, built_in
+        self.setting, self.home = setting, home
+        self._built_in = built_in  # a module that registers our own parts, if not defined here
         self._parts: dict[str, Part] = {}
         self._ours: dict[str, Part] = {}
         if _called_by_package() or not home.startswith("sed_nb."):  # not a library notebook's copy
@@ -73,11 +79,7 @@ class Registry(MutableMapping[str, Part]):
         return name in self and _key(name) in self._ours
 
     def __setitem__(self, name: str, part: Part) -> None:
-        if _key(name) in ("none", "auto") or not re.fullmatch(r"[^\s,]+", _key(name)):
-            raise UserError(
-                f"No {self.setting} can be called {name!r}. Choose a name without spaces or "
-                "commas, other than none and auto."
-            )
+        _check_name(self.setting, name)
         self._loaded[_key(name)] = part
         if _called_by_package():
             self._ours[_key(name)] = part

@@ -102,7 +102,7 @@ class Pretrained(Embedder):
 
 # %% ../../nbs/inference/pretrained.ipynb #037fce4d
 class Whisper(Pretrained):
-    """The encoder of a Whisper model (Radford and others, 2022)."""
+    """The encoder of a Whisper model (Radford et al., 2022)."""
 
     hop, first = 320, 0.0
     SETTINGS = """num_mel_bins d_model encoder_layers encoder_attention_heads encoder_ffn_dim
@@ -141,7 +141,7 @@ class Whisper(Pretrained):
 
 # %% ../../nbs/inference/pretrained.ipynb #85d7df2b
 class AST(Pretrained):
-    """The Audio Spectrogram Transformer (Gong and others, 2021)."""
+    """The Audio Spectrogram Transformer (Gong et al., 2021)."""
 
     STEP, WINDOW = 160, 400  # samples, of its spectrogram
     SETTINGS = """hidden_size num_hidden_layers num_attention_heads intermediate_size hidden_act

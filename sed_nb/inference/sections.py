@@ -20,7 +20,7 @@ from ..decoding.decoder import Decoder, Runs
 
 # %% ../../nbs/inference/sections.ipynb #35aebd5c
 class Scored(NamedTuple):
-    """What a network made of one window."""
+    """A network's scores for one window."""
 
     start: int  # in output frames
     duration: float | None  # of the recording, in its last window

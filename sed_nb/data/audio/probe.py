@@ -56,7 +56,7 @@ class Probe(NamedTuple):
 
 
 class TooLong(UserError):
-    """A recording is over the limit: no accident to skip, but something to mend."""
+    """A recording is over the length limit. This is an error, and it is not skipped."""
 
 
 # %% ../../../nbs/data/audio/probe.ipynb #169f1549

@@ -76,7 +76,7 @@ def failure_outcome(message: str) -> Outcome:
 # %% ../../../nbs/data/fetch/youtube.ipynb #57068d1c
 WATCH = "https://www.youtube.com/watch?v="
 SAMPLE_RATE = 44100  # of the saved clips, which are 16-bit mono
-_UNHEARD = logging.Logger("yt-dlp", logging.CRITICAL)  # its errors also reach us as exceptions
+_QUIET_LOGGER = logging.Logger("yt-dlp", logging.CRITICAL)  # its errors also reach us as exceptions
 
 
 def require_tools() -> None:
@@ -99,7 +99,7 @@ def _options(clip: VideoExcerpt, scratch: str) -> dict[str, Any]:
         "paths": {"home": scratch},
         "outtmpl": "clip.wav",
         "socket_timeout": TIMEOUT,
-        "logger": _UNHEARD,
+        "logger": _QUIET_LOGGER,
         "quiet": True,
         "color": "never",
     }

@@ -101,7 +101,7 @@ class BaselineSources(Foreground):
 
     @classmethod
     def check(cls, recordings: Sequence[Recording]) -> "BaselineSources":
-        """Make sure that every one of the `recordings` has a sound source."""
+        """Make sure that every one of the `recordings` has a readable source."""
         sources = {r.path: baseline_source(r.path) for r in recordings}
         probes = probe_paths(sources.values())
         for r in recordings:
