@@ -102,15 +102,15 @@ def augmented(
         changed, moved = picture._replace(decibels=features.numpy().T), first.argmax() / len(first)
         after = apply(TimeRoll(float(moved)), sound)
         what = f"time by {moved * sound.duration:.2f} s" if moved else "frequency"
-        title, heard = f"Features shifted in {what}", after if moved else None
+        title, audio = f"Features shifted in {what}", after if moved else None
     else:
         transform = choice.draw(seed)
-        heard = after = apply(transform, sound)
+        audio = after = apply(transform, sound)
         changed = spectrogram(after.waveform, after.sample_rate)
         numbers = [f"{k} = {v:.3g}" for k, v in vars(transform).items() if isinstance(v, float)]
         title = ", ".join([type(transform).__name__, *numbers])
     figure = _before_and_after([sound, after], [picture, changed], classes, title, caption)
-    return Augmented(figure, heard)
+    return Augmented(figure, audio)
 
 
 # %% ../../nbs/viz/methods.ipynb #d9d00c44
@@ -127,11 +127,12 @@ def power_pool(scores: ArrayLike, exponent: float) -> tuple[float, NDArray, NDAr
 
 
 def _two_sounds(times: NDArray) -> NDArray:
-    """Frame scores for a short, sure sound and a long, doubtful one."""
+    """Frame scores for a short event with high scores and a long one with lower scores."""
     short, long = np.exp(-(((times - 2) / 0.35) ** 2)), np.exp(-(((times - 6.5) / 1.8) ** 4))
     return 0.05 + 0.88 * short + 0.45 * long
 
 
+# %% ../../nbs/viz/methods.ipynb #921468ff
 class PoolingPlot:
     """What stays still in `pooling_figure`, and `paint` for what follows the exponent."""
 
@@ -139,7 +140,9 @@ class PoolingPlot:
     def __init__(self, scores: ArrayLike | None = None, hop: float = 0.05) -> None:
         self.times = (np.arange(200 if scores is None else np.size(scores)) + 0.5) * hop
         self.scores = _two_sounds(self.times) if scores is None else np.asarray(scores)
-        caption = "Made-up frame scores: a short, sure sound and a long, doubtful one."
+        caption = (
+            "Made-up frame scores: a short event with high scores and a long one with lower scores."
+        )
         self.figure = new_figure(3.7, "Power pooling", caption * (scores is None))
         self.axes = self.figure.subplot_mosaic("sc;wc", width_ratios=[2.2, 1], height_ratios=[2, 1])
         end = len(self.times) * hop

@@ -51,6 +51,7 @@ def number_columns(ax: Axes, columns: dict[str, Sequence[str]]) -> None:
             ax.text(x, row, cell, ha="right", va="center", size=8, in_layout=False)
 
 
+# %% ../../nbs/viz/scores.ipynb #47bbe57b
 @styled
 def class_scores(source: "Run | Review", highlight: str | None = None) -> Plot:
     """Each class's F1 and its interval, precision, recall and counts. One class may stand out."""

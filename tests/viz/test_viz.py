@@ -113,7 +113,7 @@ def test_the_users_own_settings_change_nothing():
 
 def test_a_repaint_looks_like_a_fresh_figure():
     review = made(FIVE)
-    clip = review.select([review.telling_clip()])
+    clip = review.select([review.example_filename()])
     changed = replace(clip, decoder=clip.decoder.changed(range(5), 0.8, 1.0, 0.7))
     plot = ClipPlot([clip], FIVE)
     backdrop = Backdrop(plot.figure)

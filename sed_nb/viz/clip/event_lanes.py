@@ -66,7 +66,7 @@ def event_key(ax: Axes, kind: Kind, gated: bool = False) -> None:
         key_above(ax, keys)
 
 
-# %% ../../../nbs/viz/clip/event_lanes.ipynb #6a5f3339
+# %% ../../../nbs/viz/clip/event_lanes.ipynb #68024b55
 def draw_lanes(ax: Axes, names: Sequence[str], classes: Sequence[str], labelled: bool) -> None:
     """An empty lane for each class, along a line in that class's pen."""
     class_rows(ax, names, classes)
@@ -101,6 +101,7 @@ def draw_events(
                 )
 
 
+# %% ../../../nbs/viz/clip/event_lanes.ipynb #211dcd49
 def draw_gated(ax: Axes, judged: GateScores, row: int, ink: str, labelled: bool) -> None:
     """Outline those of a class's candidate events that are under its gate.
 

@@ -84,6 +84,7 @@ def spectrogram(waveform: Waveform, sample_rate: int) -> Spectrogram:
     return _analyse([waveform], sample_rate, 0, len(waveform) / sample_rate)
 
 
+# %% ../../../nbs/viz/drawing/sound.ipynb #47e7d252
 def native_rate(path: Path) -> int:
     """A file's sample rate, or the highest that is worth showing and playing."""
     with open_audio(path) as file:
@@ -106,6 +107,7 @@ def read_spectrogram(path: Path, start: float, stop: float) -> Spectrogram:
     return _read(path, path.stat().st_mtime_ns, start, stop, rate)
 
 
+# %% ../../../nbs/viz/drawing/sound.ipynb #20101401
 def draw_spectrogram(ax: Axes, picture: Spectrogram, like: Spectrogram | None = None) -> None:
     """Draw in seconds and hertz, on the scale of colours that suits the picture, or one `like` it."""
     levels = (like or picture).decibels

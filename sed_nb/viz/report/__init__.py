@@ -98,6 +98,7 @@ def summary(run: "Run", brief: bool = False) -> HTML:
     return HTML("".join([*parts, paragraph(f"Saved in {run.folder}", small=True)]))
 
 
+# %% ../../../nbs/viz/report/report.ipynb #a6de8d35
 def learning_curves(run: "Run") -> Plot:
     """The losses, the scores on the tuning split and any pooling exponents, up to the run's results.
 
