@@ -28,7 +28,8 @@ setup(
     packages=find_packages(include=["sed_nb*"]),
     install_requires=settings["requirements"].split(),
     extras_require={
-        name: settings[f"{name}_requirements"].split() for name in ("download", "embeddings", "dev")
+        name: settings[f"{name}_requirements"].split()
+        for name in ("download", "embeddings", "site", "dev")
     },
     entry_points={"console_scripts": settings["console_scripts"].split()},
     cmdclass={"build_py": BuildWithStarter},
