@@ -1,4 +1,4 @@
-# build.py adds the sidebar's contents.
+# render.py adds the sidebar's contents.
 project:
   type: website
   render: [index.md, CHANGELOG.md, docs/*.md, "nbs/**/*.ipynb", api/*.md]

@@ -10,6 +10,7 @@ import pytest
 import soundfile as sf
 import torch
 import transformers as tf
+from helpers.encoders import save_ast, save_whisper
 from safetensors.torch import load_file, save_file
 
 import sed_nb
@@ -46,24 +47,6 @@ RECIPES = {
     "mean_teacher": {"channels": "4,4,4,4"},
     "best": {"channels": "4,4,4,8"},
 }
-
-
-def save_whisper(folder, seed=0):
-    torch.manual_seed(seed)
-    heads = {"encoder_attention_heads": 2, "decoder_attention_heads": 2}
-    widths = {"d_model": 16, "encoder_ffn_dim": 16, "decoder_ffn_dim": 16, "init_std": 0.1}
-    config = tf.WhisperConfig(encoder_layers=4, decoder_layers=1, **heads, **widths)
-    tf.WhisperForConditionalGeneration(config).save_pretrained(folder)
-    return folder
-
-
-def save_ast(folder):
-    torch.manual_seed(0)
-    widths = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
-    config = tf.ASTConfig(num_hidden_layers=1, num_mel_bins=36, **widths)
-    tf.ASTForAudioClassification(config).save_pretrained(folder)
-    tf.ASTFeatureExtractor(num_mel_bins=36, mean=-3.0).save_pretrained(folder)
-    return folder
 
 
 @pytest.fixture(scope="module")
