@@ -134,11 +134,13 @@ def shrunk():
     launcher = sweep._launcher
 
     def tiny(config, size):
-        usual = at(config, size)  # what was given must be valid as it stands
+        at(config, size)  # what was given must be valid as it stands
+        usual = at(replace(config, given={**config.given, "size": "small"}), "small")
         given = {name: value for name, value in config.given.items() if name not in LENGTHS}
         batch = tuple(min(n, 1) for n in usual.batch) if isinstance(usual.batch, tuple) else 1
         small = {"size": "small", "steps": 1, "batch": batch, "device": "cpu"}
         if config.kind is not SeparatorConfig:
+            small["channels"] = (*[4] * (len(usual.channels) - 1), 32)
             small["decoding"] = given.get("decoding", "paper")  # tuning takes longer than the step
         return at(replace(config, given=given | small), "small")
 
