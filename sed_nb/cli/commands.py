@@ -105,6 +105,7 @@ def evaluate(args: Namespace) -> int:
     reference = read_labels(args.reference, layout=_layout(args, "reference"))
     classes = [name.strip() for name in args.classes.split(",") if name.strip()]
     estimate = read_estimates(args.estimate, reference, classes, _layout(args, "estimate"))
+    reference = reference.with_collar(args.collar)
     if not reference.ignored.empty:
         _note_unnamed(reference.ignored, estimate)
     if args.json:
@@ -117,7 +118,8 @@ def evaluate(args: Namespace) -> int:
             means = (
                 f"{n} F1 {a.f1:.3f}" for n, a in [("macro", counts.macro), ("micro", counts.micro)]
             )
-            print(f"{title.capitalize()}: {', '.join(means)}\n{table}\n")
+            collar = f" (collar {reference.collar:g} s)" * (title == "event")
+            print(f"{title.capitalize()}: {', '.join(means)}{collar}\n{table}\n")
     return 0
 
 

@@ -145,6 +145,12 @@ def _add_evaluate(group: Any) -> None:
     parser.add_argument(
         "--classes", default="", help="the detector's classes that the reference lacks, as A,B"
     )
+    parser.add_argument(
+        "--collar",
+        metavar="SECONDS",
+        type=float,
+        help="by default it follows the reference's events",
+    )
     parser.add_argument("--layout", default="", help=f"for both files: {_LAYOUT}")
     for side in ("reference", "estimate"):
         parser.add_argument(f"--{side}-layout", metavar="LAYOUT", help=f"for the {side} alone")

@@ -7,10 +7,14 @@ __all__ = ["COLUMNS", "Kind", "event_table", "span_table", "merge_events", "Labe
 
 # %% ../../nbs/core/events.ipynb #9d77c075
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal
 
 import pandas as pd
+
+from .collar import fit_collar
+from .user_error import UserError
 
 # %% ../../nbs/core/events.ipynb #4b338021
 COLUMNS = {"filename": "str", "onset": "float64", "offset": "float64", "event_label": "str"}
@@ -54,6 +58,7 @@ class Labels:
     # Unique (filename, event_label) pairs.
     tags: pd.DataFrame = field(default_factory=lambda: event_table()[["filename", "event_label"]])
     ignored: pd.DataFrame = field(default_factory=span_table)  # where any class may sound
+    given_collar: float | None = None
 
     @classmethod
     def strong(cls, events: pd.DataFrame, filenames: Iterable[str] = ()) -> "Labels":
@@ -67,11 +72,22 @@ class Labels:
         """The class names that occur, sorted."""
         return sorted(self.tags["event_label"].unique())
 
+    @cached_property
+    def collar(self) -> float:
+        """By how many seconds a hit may miss an onset: as given, or else as suits the events."""
+        return fit_collar(self.events) if self.given_collar is None else self.given_collar
+
+    def with_collar(self, collar: float | None) -> "Labels":
+        """These labels with another collar, in seconds. None keeps theirs."""
+        if collar is not None and not 0 <= collar < float("inf"):
+            raise UserError(f"The collar cannot be {collar}. Give it in seconds, such as 0.2.")
+        return self if collar is None else replace(self, given_collar=float(collar))
+
     def select(self, filenames: Iterable[str]) -> "Labels":
         """The labels of the given recordings alone."""
         names = list(filenames)
-        tables = (
+        events, tags, ignored = (
             table[table["filename"].isin(names)].reset_index(drop=True)
             for table in (self.events, self.tags, self.ignored)
         )
-        return Labels(self.kind, names, *tables)
+        return Labels(self.kind, names, events, tags, ignored, self.collar)

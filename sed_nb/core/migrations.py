@@ -17,6 +17,12 @@ def _without_digest(content: Content) -> Content:
     return {"digest": None} | content
 
 
+def _scored_with_collar(content: Content) -> Content:
+    if "event_f1" not in content:  # a separator's
+        return content
+    return {"collar": 0.2 if content["event_f1"] is not None else None} | content
+
+
 def _unnested(content: Content) -> Content:
     outer = {name: value for name, value in content.items() if name != "detector"}
     return outer | content.get("detector", {})
@@ -26,7 +32,8 @@ MIGRATIONS: dict[str, list[Callable[[Content], Content]]] = {
     "decoder.json": [lambda content: {"gated": "clips"} | content],
     "detector.json": [_unnested, _without_digest],
     "separator.json": [_without_digest],
-    "recordings.json": [_without_digest],
+    "recordings.json": [_without_digest, lambda content: {"collar": 0.2} | content],
+    "metrics.json": [_scored_with_collar],
     "checkpoint.safetensors": [_without_digest],
 }
 

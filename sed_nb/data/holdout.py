@@ -14,6 +14,7 @@ from typing import Any
 import pandas as pd
 import xxhash
 
+from ..core.collar import COLLAR, fit_collar, short_length
 from ..core.events import Kind, Labels, span_table
 from ..core.user_error import UserError
 from ..core.wording import count
@@ -120,6 +121,19 @@ class Partition:
     tuning: Subset
     validation: Subset
     notes: list[str]
+
+    def with_collar(self, collar: float | None) -> "Partition":
+        """With one collar for tuning and validation. By default it suits the validation events."""
+        timed = self.validation if self.validation.labels.kind == "strong" else self.tuning
+        events, notes = timed.labels.events, self.notes
+        if collar is None and (collar := fit_collar(events)) != COLLAR:
+            why = f"as the shorter classes' events last about {short_length(events):.2g} s"
+            notes = [*notes, f"Events are scored with a collar of {collar:g} s, {why}."]
+        tuning, validation = (
+            replace(side, labels=side.labels.with_collar(collar))
+            for side in (self.tuning, self.validation)
+        )
+        return replace(self, tuning=tuning, validation=validation, notes=notes)
 
     def fingerprint(self) -> str:
         """Changes if any recording or label does."""

@@ -48,7 +48,7 @@ def decoded_counts(reference: Labels, predictions: Predictions, decoder: Decoder
     """Event counts of what `decoder` finds."""
     names, classes = predictions.filenames, predictions.classes
     truth = EventArrays.from_table(reference.events, names, classes)
-    return count_matches(truth, decoder.arrays(predictions), names, classes)
+    return count_matches(truth, decoder.arrays(predictions), names, classes, reference.collar)
 
 
 # %% ../../nbs/decoding/tuning.ipynb #1d2fdb54
@@ -84,7 +84,7 @@ def f1_surface(
                 found = replace(
                     found, recording=recording[found.recording], label=label[found.recording]
                 )
-                f1[:] = count_matches(truth, found, names, classes).f1
+                f1[:] = count_matches(truth, found, names, classes, reference.collar).f1
     return surface
 
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ..core.events import Labels
 from . import matching
-from .matching import COLLAR, OFFSET_SHARE, EventArrays, pairs_within
+from .matching import OFFSET_SHARE, EventArrays, pairs_within
 from .metrics import as_arrays, tally
 
 
@@ -119,10 +119,11 @@ def diagnose(
     reference: Labels,
     estimate: pd.DataFrame,
     classes: Sequence[str] | None = None,
-    collar: float = COLLAR,
+    collar: float | None = None,
     offset_share: float = OFFSET_SHARE,
 ) -> Diagnosis:
     """Explain the counts that `event_counts` gives for the same arguments."""
+    collar = reference.with_collar(collar).collar
     truth, found, names = as_arrays(reference, estimate, classes)
     hits = matching.match_events(truth, found, collar, offset_share)
     i, j = overlapping_pairs(truth, found)

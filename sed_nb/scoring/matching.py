@@ -4,7 +4,6 @@
 
 # %% auto #0
 __all__ = [
-    "COLLAR",
     "OFFSET_SHARE",
     "index_names",
     "EventArrays",
@@ -24,6 +23,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_bipartite_matching
 
+from ..core.collar import COLLAR
 from ..core.events import COLUMNS
 from ..core.user_error import UserError, unknown
 
@@ -115,7 +115,6 @@ def pairs_within(
 
 
 # %% ../../nbs/scoring/matching.ipynb #5ad3c937
-COLLAR = 0.2  # seconds
 OFFSET_SHARE = 0.2  # of the reference event's length
 
 

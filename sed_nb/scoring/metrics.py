@@ -32,7 +32,7 @@ from numpy.typing import NDArray
 
 from ..core.events import Labels
 from ..core.user_error import UserError
-from .matching import COLLAR, OFFSET_SHARE, EventArrays, index_names, match_events
+from .matching import OFFSET_SHARE, EventArrays, index_names, match_events
 
 
 # %% ../../nbs/scoring/metrics.ipynb #6910fc5e
@@ -142,7 +142,7 @@ def count_matches(
     estimate: EventArrays,
     filenames: list[str],
     classes: list[str],
-    collar: float = COLLAR,
+    collar: float,
     offset_share: float = OFFSET_SHARE,
 ) -> Counts:
     """Event-based counts of arrays that index `filenames` and `classes`."""
@@ -158,10 +158,11 @@ def event_counts(
     reference: Labels,
     estimate: pd.DataFrame,
     classes: Sequence[str] | None = None,
-    collar: float = COLLAR,
+    collar: float | None = None,
     offset_share: float = OFFSET_SHARE,
 ) -> Counts:
     """Counts of events, where a hit has its onset and offset within their collars."""
+    collar = reference.with_collar(collar).collar
     truth, found, names = as_arrays(reference, estimate, classes)
     return count_matches(truth, found, reference.filenames, names, collar, offset_share)
 
@@ -229,11 +230,17 @@ def all_counts(
 
 
 def evaluate(
-    reference: Labels, estimate: pd.DataFrame, classes: Sequence[str] | None = None
+    reference: Labels,
+    estimate: pd.DataFrame,
+    classes: Sequence[str] | None = None,
+    collar: float | None = None,
 ) -> dict[str, Any]:
-    """Macro (`event_f1`), micro (`event_f1_micro`) and `per_class` scores, as fractions."""
-    counts = all_counts(reference, estimate, classes)
-    result: dict[str, Any] = {}
+    """Macro (`event_f1`), micro (`event_f1_micro`) and `per_class` scores, as fractions.
+
+    The `collar`, in seconds, is by default the reference's own.
+    """
+    counts = all_counts(reference := reference.with_collar(collar), estimate, classes)
+    result: dict[str, Any] = {"collar": reference.collar if "event" in counts else None}
     per_class: dict[str, dict[str, Any]] = {name: {} for name in counts["tagging"].classes}
     tables = {metric: counts[metric].table().to_dict("index") for metric in counts}
     for metric in ("event", "segment", "tagging"):

@@ -13,7 +13,7 @@ import pandas as pd
 
 from ..core.events import Labels
 from ..core.user_error import UserError
-from .matching import COLLAR, OFFSET_SHARE, EventArrays
+from .matching import OFFSET_SHARE, EventArrays
 from .metrics import SEGMENT, as_arrays
 
 
@@ -27,7 +27,7 @@ def _by_recording(events: EventArrays, recordings: int, classes: list[str]) -> l
 
 
 def sed_eval_metrics(reference: Labels, estimate: pd.DataFrame) -> tuple[Any, Any]:
-    """sed_eval's `EventBasedMetrics` and `SegmentBasedMetrics`, filled, with DCASE's collars."""
+    """sed_eval's `EventBasedMetrics` and `SegmentBasedMetrics`, filled, with the reference's collar."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "pkg_resources is deprecated")
         from sed_eval.sound_event import EventBasedMetrics, SegmentBasedMetrics
@@ -36,7 +36,9 @@ def sed_eval_metrics(reference: Labels, estimate: pd.DataFrame) -> tuple[Any, An
     for name in classes:
         if name.lower() == "none" or name != name.strip():
             raise UserError(f"sed_eval cannot read the class name {name!r}. Rename the class.")
-    events = EventBasedMetrics(classes, t_collar=COLLAR, percentage_of_length=OFFSET_SHARE)
+    events = EventBasedMetrics(
+        classes, t_collar=reference.collar, percentage_of_length=OFFSET_SHARE
+    )
     segments = SegmentBasedMetrics(classes, time_resolution=SEGMENT)
     sides = (_by_recording(side, len(reference.filenames), classes) for side in (truth, found))
     for true, claimed in zip(*sides, strict=True):

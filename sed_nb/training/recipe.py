@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from ..core.registry import Registry
 from ..core.user_error import UserError
-from .settings import Count, Name, Names, Quota, Settings, Source, setting
+from .settings import Count, Name, Names, Positive, Quota, Settings, Source, setting
 
 if TYPE_CHECKING:
     from sed_nb.training.objective import Objective
@@ -30,6 +30,7 @@ class Recipe(Settings):
 
     recipe: Name = setting("guided (Huang's), mean_teacher (Liu's), best (ours), or your own", "")
     tune_on: Literal["tuning", "validation"] = setting("validation is the papers' way", "tuning")
+    collar: Positive | None = setting("of event F1, in seconds; auto follows the events", None)
     augment: Names = setting(f"none, or some of {_AUGMENTATIONS}", ())
     separator: Source = setting(
         "detect in separated audio: a separator's folder, or baseline", None

@@ -70,7 +70,8 @@ def setting(description: str, default: Any = ..., **options: Any) -> Any:
 
 # %% ../../nbs/training/settings.ipynb #f7d94e07
 LENGTHS = ("epochs", "steps", "minutes")
-_OPTIONAL = (*LENGTHS, "dataset", "device", "separator", "embeddings")  # recorded only if set
+# These are recorded only if they are set.
+_OPTIONAL = (*LENGTHS, "dataset", "device", "separator", "embeddings", "collar")
 
 
 def _overlaid(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

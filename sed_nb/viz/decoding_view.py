@@ -40,7 +40,10 @@ class Rescorer:
 
     def __init__(self, review: Review) -> None:
         self.strong, self.decoder, self.counts = review.strong, review.decoder, review.counts
-        self.predictions = replace(review.predictions, details={})
+        self.predictions, self.collar = (
+            replace(review.predictions, details={}),
+            review.labels.collar,
+        )
         self.truth = EventArrays.from_table(
             review.labels.events, self.counts.filenames, self.counts.classes
         )
@@ -57,7 +60,7 @@ class Rescorer:
             before = self.counts
             estimates = tally(found.recording, found.label, before.hits.shape)
             if self.strong:
-                matched = self.truth[match_events(self.truth, found)[0]]
+                matched = self.truth[match_events(self.truth, found, self.collar)[0]]
                 hits = tally(matched.recording, matched.label, before.hits.shape)
             else:
                 estimates = estimates.clip(max=1)

@@ -45,6 +45,9 @@ def paired(sources: Sequence["Run | Review"]) -> list[Review]:
     shared = set.intersection(*(set(review.labels.filenames) for review in reviews))
     if not shared or len({(frozenset(r.classes), r.labels.kind) for r in reviews}) > 1:
         raise UserError("These runs were not scored on the same recordings and classes.")
+    if reviews[0].strong and len({review.labels.collar for review in reviews}) > 1:
+        collars = " and ".join(f"{review.labels.collar:g} s" for review in reviews)
+        raise UserError(f"These runs were scored with different collars: {collars}.")
     if all(len(review.labels.filenames) == len(shared) for review in reviews):
         return reviews
     note = f"; only the {len(shared):,} recordings that all the runs have"

@@ -13,7 +13,6 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from ..scoring.matching import COLLAR
 from ..scoring.metrics import ratio
 from .review import Review
 
@@ -73,17 +72,18 @@ def confusion_figure(source: "Run | Review") -> Plot:
 
 
 # %% ../../nbs/viz/errors.ipynb #871a3b6b
-_REACH = 1.0  # seconds; larger errors are counted in the outermost bars
+_REACH = 5  # collars; larger errors are counted in the outermost bars
 
 
-def _histogram(ax: Axes, errors: NDArray, collars: NDArray | float, ink: str) -> None:
-    within = np.abs(errors) <= collars
-    parts = [errors[part].clip(-_REACH, _REACH) for part in (within, ~within)]
-    bins = np.linspace(-_REACH, _REACH, 41)
+def _histogram(ax: Axes, errors: NDArray, within: NDArray, collar: float, ink: str) -> None:
+    reach = _REACH * collar
+    parts = [errors[part].clip(-reach, reach) for part in (within, ~within)]
+    bins = np.linspace(-reach, reach, 41)
     keys = ["within its collar", "outside"]
     ax.hist(parts, bins.tolist(), stacked=True, color=[ink, "#c4c4c4"], label=keys, rwidth=0.9)
-    ax.axvspan(-COLLAR, COLLAR, color="#f0f0f0", zorder=0, label=f"±{COLLAR:g} s")
-    ax.set_xticks([-1, -0.5, 0, 0.5, 1], ["≤ −1", "−0.5", "0", "0.5", "≥ 1"])
+    ax.axvspan(-collar, collar, color="#f0f0f0", zorder=0, label=f"±{collar:g} s")
+    ticks = [f"≤ −{reach:g}", f"−{reach / 2:g}", "0", f"{reach / 2:g}", f"≥ {reach:g}"]
+    ax.set_xticks(bins[::10], ticks)
     ax.set_xlabel("Early  ←  error (s)  →  late")
     ax.yaxis.set_major_locator(MaxNLocator(5, integer=True))
 
@@ -102,12 +102,13 @@ def boundaries_figure(source: "Run | Review", name: str | None = None) -> Plot:
         return notice("No detection overlaps a true event of its class.", title, review.caption)
     figure = new_figure(2.2, title, review.caption)
     axes = figure.subplots(1, 2, sharey=True)
-    collars = {"onset": COLLAR, "offset": pairs["offset_collar"].to_numpy()}
-    for ax, (edge, collar) in zip(axes, collars.items(), strict=True):
+    collar = review.labels.collar
+    collars = {"onset": collar, "offset": pairs["offset_collar"].to_numpy()}
+    for ax, (edge, allowed) in zip(axes, collars.items(), strict=True):
         errors = pairs[f"{edge}_error"].to_numpy()
-        _histogram(ax, errors, collar, ink)
-        share, median = np.mean(np.abs(errors) <= collar), np.median(errors)
-        ax.set_title(f"{edge.title()}s: {share:.0%} within, median {median:+.2f} s")
+        _histogram(ax, errors, within := np.abs(errors) <= allowed, collar, ink)
+        median = f"{np.median(errors):+.{2 if collar >= 0.1 else 4}f}"
+        ax.set_title(f"{edge.title()}s: {within.mean():.0%} within, median {median} s")
     axes[0].set_ylabel("Overlapping pairs")
     axes[1].legend(loc="upper right", handlelength=1, borderaxespad=0)
     return figure

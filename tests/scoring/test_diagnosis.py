@@ -17,7 +17,7 @@ def events(text):
 
 
 def diagnosed(true, claimed, classes=None):
-    return diagnose(Labels.strong(events(true), ["a.wav"]), events(claimed), classes)
+    return diagnose(Labels.strong(events(true), ["a.wav"]), events(claimed), classes, collar=0.2)
 
 
 @pytest.mark.parametrize(

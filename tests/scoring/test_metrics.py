@@ -75,7 +75,7 @@ def test_perfect_and_empty_estimates():
     for estimate, expected in [(reference.events, 1), (event_table(), 0)]:
         result = json.loads(json.dumps(evaluate(reference, estimate), allow_nan=False))
         assert list(result.pop("per_class")) == CLASSES
-        assert set(result.values()) == {expected}
+        assert result.pop("collar") == 0.2 and set(result.values()) == {expected}
 
 
 def test_the_class_list_changes_no_average():
@@ -104,7 +104,7 @@ def test_weak_references_score_tags_alone():
 def test_an_empty_reference_has_no_averages(estimate):
     result = evaluate(Labels.strong(event_table(), FILES), estimate)
     assert sum(row["estimates"] for row in result.pop("per_class").values()) == len(estimate)
-    assert set(result.values()) == {None}
+    assert result.pop("collar") == 0.2 and set(result.values()) == {None}
 
 
 @pytest.mark.parametrize(

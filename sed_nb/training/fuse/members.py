@@ -52,6 +52,15 @@ def _check_classes(members: Members) -> None:
             raise UserError(f"{first} and {name} have different classes: {why or 'their order'}.")
 
 
+def _check_collars(members: Members) -> None:
+    if len({run.collar for run in members.values()}) > 1:
+        own = ", ".join(f"{name} {run.collar:g} s" for name, run in members.items())
+        raise UserError(
+            f"These runs were tuned and scored with different collars ({own}). "
+            "Train all members with the same collar."
+        )
+
+
 def _check_unseen(members: Members, split: str) -> None:
     held = {name: set(run.data["digests"].get(split, ())) for name, run in members.items()}
     for name, run in members.items():
@@ -99,6 +108,7 @@ def check_members(members: Members, tune_on: str) -> None:
             )
     for split in splits:
         _check_shared(members, split)
+    _check_collars(members)
 
 
 # %% ../../../nbs/training/fuse/members.ipynb #f8c06205

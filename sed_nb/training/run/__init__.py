@@ -73,6 +73,11 @@ class ScoredRun(OpenedRun):
         """The classes, in the order of the scores."""
         return self.data["classes"]
 
+    @property
+    def collar(self) -> float:
+        """The collar that events were tuned and scored with, in seconds."""
+        return self.metrics["collar"] or self.split().labels.collar
+
     @cached_property
     def decoder(self) -> Decoder:
         """Each class's threshold, window and gate."""
@@ -104,6 +109,7 @@ class ScoredRun(OpenedRun):
         parts = [
             self.data["dataset"] + " (synthetic)" * self.data["synthetic"],
             f"{split}, {found:,}{share} recording{'s' * (expected != 1)}",
+            *[f"collar {self.collar:g} s"] * (self.data["splits"][split]["kind"] == "strong"),
             *["tuned on these same recordings"] * (split in (self.tune_on, "tuning")),
             *["training was interrupted"] * self.metrics["interrupted"],
         ]

@@ -79,6 +79,7 @@ def new_folder(name: str) -> Path:
 
 # %% ../../../nbs/training/run/folders.ipynb #47dd5c0e
 _PLACES = ("device", "dataset", "separator", "embeddings")
+_AUTO = dict.fromkeys(["collar"], "auto")  # settings that are recorded only if they were given
 
 
 def find_obstacle(folder: Path, settings: dict[str, Any], data: dict[str, Any]) -> str | None:
@@ -100,7 +101,8 @@ def _is_blank(folder: Path) -> bool:
 # %% ../../../nbs/training/run/folders.ipynb #0d6f8fea
 def _difference(folder: Path, settings: dict[str, Any], data: dict[str, Any]) -> str | None:
     saved, wanted = with_unstated(read_json(folder / CONFIG)), json.loads(json.dumps(settings))
-    code = wanted.pop("code", {})
+    saved, wanted, code = _AUTO | saved, _AUTO | wanted, wanted.get("code", {})
+    wanted.pop("code", None)
     if names := [n for n in wanted if saved.get(n) != wanted[n] and n not in _PLACES]:
         changes = (f"{name} is {saved.get(name)}, not {wanted[name]}" for name in names)
         return f"holds a run with other settings ({'; '.join(changes)})"

@@ -45,7 +45,7 @@ class ScoredSplit:
         about = {"classes": scores.classes, "grid": asdict(scores.grid), "kind": labels.kind}
         about["paths"] = {name: str(self.paths[name]) for name in scores.filenames}
         about |= {"events": labels.events.values.tolist(), "tags": labels.tags.values.tolist()}
-        write_json(folder / "recordings.json", about | {"digest": digest})
+        write_json(folder / "recordings.json", about | {"collar": labels.collar, "digest": digest})
 
     @classmethod
     def read(cls, folder: Path) -> "ScoredSplit":
@@ -67,7 +67,9 @@ class ScoredSplit:
             tags = pd.DataFrame(about["tags"], columns=["filename", "event_label"], dtype="str")
             return cls(
                 Predictions(**arrays, **own, details=details),
-                Labels(about["kind"], names, event_table(about["events"]), tags),
+                Labels(about["kind"], names, event_table(about["events"]), tags).with_collar(
+                    about["collar"]
+                ),
                 {name: Path(path) for name, path in about["paths"].items()},
             )
 

@@ -153,11 +153,16 @@ class ExperimentRuns:
         return " / ".join(dict.fromkeys(map(_setting, runs))) or "No run has finished"
 
     def problems(self) -> list[str]:
-        """A note for each failed run, and one for an interrupt."""
+        """A note for each failed run, one for an interrupt, and one if the collars differ."""
         notes = [
             f"{folder.name} failed: {job.last_line()} Log: {job.log.relative_to(self.folder)}"
             for folder, job in self.failed.items()
         ]
+        runs = ((name, run) for name in self.plans for run in self.finished(name))
+        collars = dict.fromkeys((name, run.collar) for name, run in runs if run.metrics["collar"])
+        if len({collar for _, collar in collars}) > 1:
+            own = "; ".join(f"{name}: {collar:g} s" for name, collar in collars)
+            notes.append(f"The collars differ ({own}), so these event F1 are not comparable.")
         return notes + ["The sweep was interrupted. Start it again to resume."] * self.interrupted
 
 

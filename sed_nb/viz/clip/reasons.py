@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...scoring.matching import COLLAR, EventArrays, offset_collar
+from ...scoring.matching import EventArrays, offset_collar
 from ..drawing.text import compared
 from ..review import FALSE_ALARM, HIT, MISS, TAG, Review
 
@@ -48,11 +48,11 @@ class _Stages:
 
 
 # %% ../../../nbs/viz/clip/reasons.ipynb #0dcff205
-def _edges(true: Any, found: Any) -> str:
+def _edges(true: Any, found: Any, onset_collar: float) -> str:
     one = EventArrays(*(np.array([value]) for value in (0, 0, true.onset, true.offset)))
     errors = {
-        "starts": (found.onset - true.onset, COLLAR),
-        "ends": (found.offset - true.offset, offset_collar(one)[0]),
+        "starts": (found.onset - true.onset, onset_collar),
+        "ends": (found.offset - true.offset, offset_collar(one, onset_collar)[0]),
     }
     faults = []
     for verb, (error, collar) in errors.items():
@@ -67,7 +67,8 @@ def _error(event: Any, opposite: list[Any], stages: _Stages) -> str:
     """Why an event is not a hit, given the events of the other side that overlap it."""
     same = [other for other in opposite if other.event_label == event.event_label]
     if same and event.outcome in ("wrong onset", "wrong offset"):
-        return _edges(event, same[0]) if event.true else _edges(same[0], event)
+        true, found = (event, same[0]) if event.true else (same[0], event)
+        return _edges(true, found, stages.clip.labels.collar)
     if event.outcome == "fragmented":
         return f"detected in {len(same)} pieces" if event.true else "one piece of a longer event"
     if event.outcome == "merged":
