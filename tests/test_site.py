@@ -99,7 +99,7 @@ def test_the_api_has_public_signatures_and_docstrings():
     )
     page = api.module_section("sed_nb.m", source, "m.ipynb")
     assert "class A(B):\n    x: int = 1\n" in page and "def f(self, y=2)\n```\n\nAdds." in page
-    assert "{#sed_nb.m.A.f}" in page and "return" not in page and "_hidden" not in page
+    assert "{#sed_nb-m-A-f}" in page and "return" not in page and "_hidden" not in page
 
 
 def test_the_site_holds_every_notebook_and_module(tmp_path):
@@ -109,6 +109,7 @@ def test_the_site_holds_every_notebook_and_module(tmp_path):
         assert sidebar.count(f"- {path.relative_to(ROOT).as_posix()}\n") == 1, path
     pooling = (tmp_path / "nbs/models/pooling.ipynb").read_text("utf-8")
     assert "class Pooling" in pooling and "#| export" not in pooling
-    assert "{#sed_nb.models.pooling.Pooling}" in (tmp_path / "api/sed_nb.models.md").read_text(
+    assert "This tour" in (tmp_path / "nbs/index.ipynb").read_text("utf-8")  # under its title
+    assert "{#sed_nb-models-pooling-Pooling}" in (tmp_path / "api/sed_nb.models.md").read_text(
         "utf-8"
     )

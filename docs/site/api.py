@@ -24,17 +24,24 @@ def _signature(node: Definition) -> str:
     return "\n    ".join([head, *parts]) if parts else head.removesuffix(":")
 
 
-def _entries(body: list[ast.stmt], owner: str, level: int) -> Iterator[str]:
+def anchor(name: str) -> str:
+    """The id of a dotted name's heading."""
+    return name.replace(".", "-")
+
+
+def _entries(body: list[ast.stmt], module: str, owner: str = "") -> Iterator[str]:
     for node in {node.name: node for node in _public(body)}.values():
-        yield f"{'#' * level} `{node.name}` {{#{owner}.{node.name}}}"
+        name = owner + node.name
+        yield f"{'####' if owner else '###'} `{name}` {{#{anchor(f'{module}.{name}')}}}"
         yield f"```python\n{_signature(node)}\n```"
         yield ast.get_docstring(node) or ""
         if isinstance(node, ast.ClassDef):
-            yield from _entries(node.body, f"{owner}.{node.name}", level + 1)
+            yield from _entries(node.body, module, f"{name}.")
 
 
 def module_section(name: str, source: str, notebook: str) -> str:
     """A module's summary, signatures and docstrings as Markdown, with a link to its `notebook`."""
     tree = ast.parse(source)
     summary = f"{ast.get_docstring(tree) or ''} [Notebook]({notebook})"
-    return "\n\n".join([f"## `{name}` {{#{name}}}", summary, *_entries(tree.body, name, 3), ""])
+    heading = f"## {name.split('.', 2)[-1]} {{#{anchor(name)}}}"
+    return "\n\n".join([heading, f"`{name}`: {summary}", *_entries(tree.body, name), ""])

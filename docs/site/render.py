@@ -14,10 +14,10 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import yaml
-from api import module_section
+from api import anchor, module_section
 from bs4 import BeautifulSoup
 from contents import HERE, LISTED, PARTS, ROOT
-from fastcore.nbio import mk_cell, write_nb
+from fastcore.nbio import mk_cell, read_nb, write_nb
 from nbdev.export import ExportModuleProc
 from nbdev.frontmatter import FrontmatterProc
 from nbdev.process import NBProcessor
@@ -34,10 +34,10 @@ def stage_manual(project: Path) -> list[str]:
     """Copy the manual, and return its pages in the order in which the README's table has them."""
     shutil.copytree(ROOT / "docs", project / "docs")
     shutil.copy(ROOT / "CHANGELOG.md", project)
-    readme = (ROOT / "README.md").read_text("utf-8")
-    (project / "index.md").write_text(readme, "utf-8")
-    for page in project.glob("docs/*.md"):  # only GitHub needs a bar escaped within code
-        page.write_text(page.read_text("utf-8").replace(r"`\|`", "`|`"), "utf-8")
+    readme = shutil.copy(ROOT / "README.md", project / "index.md").read_text("utf-8")
+    for page in project.rglob("*.md"):
+        text = re.sub(r"\A# (.*)", r"---\ntitle: \1\n---", page.read_text("utf-8"))
+        page.write_text(text.replace(r"`\|`", "`|`"), "utf-8")  # only GitHub needs that escape
     return [*re.findall(r"^\| \[.*?\]\((docs/\w+\.md)\)", readme, re.M), "CHANGELOG.md"]
 
 
@@ -45,13 +45,20 @@ def stage_notebook(path: Path, project: Path, api: dict[str, list[str]]) -> None
     """Copy a notebook without nbdev's directives, and add its module to a page of the `api`."""
     exports, target = ExportModuleProc(), project / _name(path)
     procs = [FrontmatterProc, populate_language, hide_, exports]
-    notebook = NBProcessor(path, procs, process=True).nb
+    notebook = read_nb(path)
+    first = next(cell for cell in notebook.cells if cell.cell_type == "markdown")
+    _, heading, introduction = re.split(r"\A(# .*(?:\s*^>.*)?)", first.source, flags=re.M)
+    # nbdev reads a title and a summary from this cell, and drops whatever else it holds.
+    notebook.cells[first.idx_ : first.idx_ + 1] = [
+        mk_cell(text.strip(), "markdown") for text in (heading, introduction)
+    ]
+    NBProcessor(nb=notebook, procs=procs, process=True)
     if module := getattr(exports, "default_exp", None):
         source = (ROOT / "sed_nb" / f"{module.replace('.', '/')}.py").read_text("utf-8")
         name = f"sed_nb.{module}".removesuffix(".__init__")
         page = ".".join(name.split(".")[:2])
         api[page].append(module_section(name, source, f"../{_name(path)}"))
-        link = f"API: [`{name}`](/api/{page}.md#{name})"
+        link = f"API: [`{name}`](/api/{page}.md#{anchor(name)})"
         notebook.cells.insert(1, mk_cell(link, "markdown"))
     target.parent.mkdir(parents=True, exist_ok=True)
     write_nb(notebook, target)
@@ -70,7 +77,7 @@ def stage(project: Path) -> None:
                 ]
     (project / "api").mkdir()
     for page, sections in api.items():
-        text = f"---\ntitle: {page}\ntoc-depth: 2\n---\n\n" + "\n".join(sorted(sections))
+        text = f"---\ntitle: {page}\n---\n\n" + "\n".join(sorted(sections))
         (project / f"api/{page}.md").write_text(text, "utf-8")
 
     def section(title: str, contents: list[Any]) -> dict[str, Any]:
