@@ -25,8 +25,9 @@ from argparse import Namespace
 from typing import Any
 
 from ..core.files import MANIFEST, starter_folder, write_bytes
+from ..core.parameters import class_names
 from ..core.progress import is_leader, say
-from ..core.user_error import UserError
+from ..core.user_error import UserError, unknown
 from ..training.config import parse_settings
 
 # %% ../../nbs/cli/commands.ipynb #4d2cb063
@@ -103,8 +104,14 @@ def evaluate(args: Namespace) -> int:
     from sed_nb.scoring.sed_eval_report import sed_eval_report
 
     reference = read_labels(args.reference, layout=_layout(args, "reference"))
-    classes = [name.strip() for name in args.classes.split(",") if name.strip()]
+    classes, only = class_names(args.classes), class_names(args.only)
     estimate = read_estimates(args.estimate, reference, classes, _layout(args, "estimate"))
+    if only:
+        for name in sorted({*only} - (known := {*reference.classes, *classes})):
+            hint = "If the reference lacks it, list it with --classes too."
+            raise UserError(f"{unknown('class', name, sorted(known))} {hint}")
+        reference, classes = reference.only(only), only
+        estimate = estimate[estimate["event_label"].isin(only)]
     reference = reference.with_collar(args.collar)
     if not reference.ignored.empty:
         _note_unnamed(reference.ignored, estimate)

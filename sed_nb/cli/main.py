@@ -134,7 +134,7 @@ _LAYOUT = (
     "how to read the labels, as 'filename=take, duration=3, unit=ms'. filename, onset, offset, "
     "duration, event_label: a heading, a position from 1, or none. unit: s, ms, us, min, clock or "
     "samples@RATE. default_label: the class of rows that have none. keep: COLUMN:VALUE, "
-    "COLUMN>=NUMBER or all"
+    "COLUMN>=NUMBER or all. group: the column of sites or subjects, or folder, or folder:LEVELS"
 )
 
 
@@ -151,6 +151,7 @@ def _add_evaluate(group: Any) -> None:
         type=float,
         help="by default it follows the reference's events",
     )
+    parser.add_argument("--only", default="", help="score these classes alone, as A,B")
     parser.add_argument("--layout", default="", help=f"for both files: {_LAYOUT}")
     for side in ("reference", "estimate"):
         parser.add_argument(f"--{side}-layout", metavar="LAYOUT", help=f"for the {side} alone")

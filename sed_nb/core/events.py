@@ -6,7 +6,7 @@
 __all__ = ["COLUMNS", "Kind", "event_table", "span_table", "merge_events", "Labels"]
 
 # %% ../../nbs/core/events.ipynb #9d77c075
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
@@ -82,6 +82,14 @@ class Labels:
         if collar is not None and not 0 <= collar < float("inf"):
             raise UserError(f"The collar cannot be {collar}. Give it in seconds, such as 0.2.")
         return self if collar is None else replace(self, given_collar=float(collar))
+
+    def only(self, classes: Collection[str]) -> "Labels":
+        """The same recordings, with every other class as background."""
+        events, tags = (
+            table[table["event_label"].isin(classes)].reset_index(drop=True)
+            for table in (self.events, self.tags)
+        )
+        return replace(self, events=events, tags=tags)
 
     def select(self, filenames: Iterable[str]) -> "Labels":
         """The labels of the given recordings alone."""

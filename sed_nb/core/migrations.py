@@ -17,10 +17,10 @@ def _without_digest(content: Content) -> Content:
     return {"digest": None} | content
 
 
-def _scored_with_collar(content: Content) -> Content:
+def _with_collar_and_warnings(content: Content) -> Content:
     if "event_f1" not in content:  # a separator's
         return content
-    return {"collar": 0.2 if content["event_f1"] is not None else None} | content
+    return {"collar": 0.2 if content["event_f1"] is not None else None, "warnings": {}} | content
 
 
 def _unnested(content: Content) -> Content:
@@ -33,7 +33,7 @@ MIGRATIONS: dict[str, list[Callable[[Content], Content]]] = {
     "detector.json": [_unnested, _without_digest],
     "separator.json": [_without_digest],
     "recordings.json": [_without_digest, lambda content: {"collar": 0.2} | content],
-    "metrics.json": [_scored_with_collar],
+    "metrics.json": [_with_collar_and_warnings],
     "checkpoint.safetensors": [_without_digest],
 }
 

@@ -15,7 +15,7 @@ from pydantic.fields import FieldInfo
 
 from ..core.user_error import UserError, unknown
 from .recipe import RECIPES, Recipe
-from .settings import LENGTHS, Settings, Size
+from .settings import BY_COMMAS, LENGTHS, Settings, Size
 
 
 # %% ../../nbs/training/config.ipynb #9e863ad7
@@ -32,6 +32,8 @@ def _as_typed(field: FieldInfo, value: Any) -> Any:
     if value is None:  # papermill reads `None` as Python's
         takes_none = "none" in choices(field) or field.annotation == tuple[str, ...]
         return _as_typed(field, "none") if takes_none else None
+    if BY_COMMAS in field.metadata:  # its names may hold spaces
+        return value
     if any(get_origin(kind) in (tuple, list) for kind in _types(field)):
         return value if isinstance(value, list | tuple) else str(value).replace(",", " ").split()
     word = str(value).strip().lower()

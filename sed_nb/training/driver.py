@@ -103,8 +103,8 @@ OnHistory = Callable[[pd.DataFrame], None]
 
 def _finish(training: Training, folder: Path, counters: Counters) -> None:
     (folder / METRICS).unlink(missing_ok=True)  # an interrupted run's, which no longer holds
-    metrics, facts = training.save(folder), counters.facts(training.batch_size)
     write_bytes(folder / HISTORY, pd.DataFrame(counters.history).to_csv(index=False).encode())
+    metrics, facts = training.save(folder), counters.facts(training.batch_size)
     write_json(folder / METRICS, facts | metrics)
     if not facts["interrupted"]:
         (folder / CHECKPOINT).unlink()

@@ -217,8 +217,8 @@ def _draft(config: Config[Recipe]) -> Plan:
         settings = settings.changed(embeddings=embedder.origin.name)
     if settings.separator not in (None, BASELINE):
         settings = settings.changed(separator=locate(str(settings.separator)))
-    parts, mixed = partition(audit(dataset), settings.tune_on), fast_dtype(device) != torch.float32
-    parts = parts.with_collar(settings.collar)
+    parts = partition(audit(dataset, classes=settings.classes), settings.tune_on)
+    parts, mixed = parts.with_collar(settings.collar), fast_dtype(device) != torch.float32
     _check_batch(plan := Plan(settings, dataset, device, parts, checked, mixed, embedder))
     longest = max(r.duration for kind in plan.quotas for r in parts.train[kind].recordings)
     seconds = min(settings.clip_seconds, math.ceil(longest))

@@ -6,11 +6,21 @@
 __all__ = ["LEAST_STEPS", "PYRAMID_CHANNELS", "RESERVED", "RECIPES", "Recipe"]
 
 # %% ../../nbs/training/recipe.ipynb #a97cbcca
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from ..core.registry import Registry
 from ..core.user_error import UserError
-from .settings import Count, Name, Names, Positive, Quota, Settings, Source, setting
+from sed_nb.training.settings import (
+    BY_COMMAS,
+    Count,
+    Name,
+    Names,
+    Positive,
+    Quota,
+    Settings,
+    Source,
+    setting,
+)
 
 if TYPE_CHECKING:
     from sed_nb.training.objective import Objective
@@ -30,6 +40,9 @@ class Recipe(Settings):
 
     recipe: Name = setting("guided (Huang's), mean_teacher (Liu's), best (ours), or your own", "")
     tune_on: Literal["tuning", "validation"] = setting("validation is the papers' way", "tuning")
+    classes: Annotated[tuple[str, ...] | None, BY_COMMAS] = setting(
+        "the classes to learn, with commas between them; auto is all", None
+    )
     collar: Positive | None = setting("of event F1, in seconds; auto follows the events", None)
     augment: Names = setting(f"none, or some of {_AUGMENTATIONS}", ())
     separator: Source = setting(

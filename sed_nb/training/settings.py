@@ -12,6 +12,7 @@ __all__ = [
     "Names",
     "Place",
     "Source",
+    "BY_COMMAS",
     "Size",
     "LENGTHS",
     "setting",
@@ -27,6 +28,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr
 
 from ..core.code_digest import code_digest
+from ..core.parameters import class_names
 from ..core.registry import REGISTRIES, Registry
 
 
@@ -60,6 +62,7 @@ Name = Annotated[str, BeforeValidator(_name)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 Place = Annotated[str | None, BeforeValidator(_path)]
 Source = Annotated[str | None, BeforeValidator(_source)]  # a folder, a name, or none
+BY_COMMAS = BeforeValidator(lambda value: None if value is None else class_names(value) or None)
 Size = Literal["paper", "small"]
 
 
@@ -71,7 +74,7 @@ def setting(description: str, default: Any = ..., **options: Any) -> Any:
 # %% ../../nbs/training/settings.ipynb #f7d94e07
 LENGTHS = ("epochs", "steps", "minutes")
 # These are recorded only if they are set.
-_OPTIONAL = (*LENGTHS, "dataset", "device", "separator", "embeddings", "collar")
+_OPTIONAL = (*LENGTHS, "dataset", "device", "separator", "embeddings", "classes", "collar")
 
 
 def _overlaid(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -28,6 +28,8 @@ from .monitor import Monitor
 from .objective import Objective
 from .plan import Plan, data_record, make_objective, make_plans, scored_windows
 from .run import Run, score_validation
+from .run.cautions import data_warnings, progress_warnings
+from .run.opened import read_history
 from .run.saved_scores import ScoredSplit
 
 
@@ -39,6 +41,14 @@ def _score(detector: Detector, subset: Subset, folder: Path) -> ScoredSplit:
     return split
 
 
+def _warnings(plan: Plan, detector: Detector, folder: Path) -> dict[str, str]:
+    members = len(getattr(detector.network, "members", [detector.network]))
+    train = (plan.parts.train[kind].labels for kind in plan.quotas)
+    return data_warnings(train, plan.parts.classes) | progress_warnings(
+        read_history(folder), members
+    )
+
+
 def _save(plan: Plan, detector: Detector, folder: Path) -> dict[str, Any]:
     tune_on, about = plan.settings.tune_on, plan.parts.validation.describe()
     roles = dict.fromkeys([tune_on, "validation"])
@@ -48,7 +58,8 @@ def _save(plan: Plan, detector: Detector, folder: Path) -> dict[str, Any]:
     save_detector(detector, folder)
     facts = {"dataset": plan.dataset.name, "synthetic": plan.dataset.synthetic}
     facts |= {"coverage": about["recordings"] / about["expected"], "tuned_on": tune_on}
-    return facts | score_validation(folder, splits["validation"], detector.decoder)
+    warnings = _warnings(plan, detector, folder)
+    return facts | score_validation(folder, splits["validation"], detector.decoder, warnings)
 
 
 # %% ../../nbs/training/train.ipynb #c759ea44
@@ -98,4 +109,6 @@ def train(settings: Mapping[str, Any], on_history: OnHistory | None = None) -> R
     key = "tagging_f1" if run.metrics["event_f1"] is None else "event_f1"
     if run.metrics[key] is not None:
         say(f"Macro {key.removesuffix('_f1')} F1 {run.metrics[key]:.3f} ({run.caption()}).")
+    for warning in run.warnings:
+        say(warning)
     return run

@@ -44,6 +44,7 @@ class Recording:
     path: Path
     duration: float  # seconds
     digest: str  # of the decoded mono samples and their rate
+    group: str = ""  # its site or subject, if the user gave one
 
 
 class Probe(NamedTuple):

@@ -13,7 +13,7 @@ import pandas as pd
 
 from ...core.events import Labels
 from ...core.user_error import UserError, unknown
-from ...core.wording import count
+from ...core.wording import count, some
 from .checks import CheckedSplit, check_split
 from ..labels import Spellings, read_marks
 from ..labels.marks import Mark
@@ -24,7 +24,7 @@ _LEFT_OUT = {
     "missing": "listed but not found",
     "empty": "with no samples",
     "unreadable": "that cannot be read as audio",
-    "shared": "whose audio is also in a held-out split",
+    "shared": "whose audio or group is also in a held-out split",
     "unlisted": "that the labels do not list",
 }
 
@@ -38,6 +38,8 @@ def _left_out(checked: CheckedSplit) -> Iterator[str]:
 
 def _split_notes(c: CheckedSplit) -> list[str]:
     notes = [*_left_out(c), *c.notes]
+    if groups := {r.group for r in c.recordings if r.group}:
+        notes.append(f"has {count(len(groups), 'group')} ({some(sorted(groups))}).")
     if c.silent:
         notes.append(f"kept {count(len(c.silent), 'recording')} of silence ({c.silent[0]}).")
     if c.recordings and c.coverage < 1:
@@ -121,8 +123,10 @@ def _report(result: Audit) -> str:
 
 
 # %% ../../../nbs/data/audit/audit.ipynb #b32af392
-def _classes(marks: dict[Split, list[Mark] | None]) -> tuple[list[str], list[str]]:
-    """The training classes, and the problems with the classes of all splits."""
+def _classes(
+    marks: dict[Split, list[Mark] | None], only: Collection[str]
+) -> tuple[list[str], list[str]]:
+    """The training classes, or `only` those, and the problems with the classes of all splits."""
     spellings, problems = Spellings(), []
     firsts = {
         split: {m.event_label: m for m in reversed(own or ()) if m.event_label}
@@ -134,12 +138,13 @@ def _classes(marks: dict[Split, list[Mark] | None]) -> tuple[list[str], list[str
             try:
                 if split.role == "train":
                     spellings.add(mark)
-                elif classes and name not in classes and split.role != "test":
+                elif classes and name not in classes and split.role != "test" and not only:
                     error = unknown("class", name, classes)
                     raise mark.error(f"{error} The classes are those of the training labels.")
             except UserError as error:
                 problems.append(str(error))
-    return classes, problems
+    problems += [str(unknown("class", name, classes)) for name in only if name not in classes]
+    return sorted(only) or classes, problems
 
 
 # %% ../../../nbs/data/audit/audit.ipynb #951367ab
@@ -152,6 +157,8 @@ def _separate(checked: CheckedSplit, everything: list[CheckedSplit]) -> CheckedS
         if other.split.role in _YIELDS_TO.get(checked.split.role, ()):
             silent = set(other.silent)
             digests |= {r.digest for r in other.recordings if r.filename not in silent}
+            groups = {r.group for r in other.recordings if r.group}
+            digests |= {r.digest for r in checked.recordings if r.group in groups}
     unlisted = checked.unlisted
     if unlisted:  # splits may share a folder, each with its own labels
         used = {r.path for other in everything for r in other.recordings}
@@ -167,7 +174,9 @@ def _nothing_usable(checked: CheckedSplit) -> str:
 
 
 # %% ../../../nbs/data/audit/audit.ipynb #d73e75ec
-def _inspect(dataset: Dataset, roles: Collection[str], stop_early: bool) -> Audit:
+def _inspect(
+    dataset: Dataset, roles: Collection[str], stop_early: bool, only: Collection[str] = ()
+) -> Audit:
     marks: dict[Split, list[Mark] | None] = {}
     failures: dict[Split, str] = {}
     for split in dataset.splits:
@@ -177,7 +186,7 @@ def _inspect(dataset: Dataset, roles: Collection[str], stop_early: bool) -> Audi
         except UserError as error:
             failures[split] = str(error)
     concerned = {*roles, "train"}
-    classes, problems = _classes({s: own for s, own in marks.items() if s.role in concerned})
+    classes, problems = _classes({s: own for s, own in marks.items() if s.role in concerned}, only)
     problems = [error for split, error in failures.items() if split.role in concerned] + problems
     if not classes and not problems:
         problems.append(f"The data set {dataset.name} has no training split with a labelled sound.")
@@ -195,6 +204,7 @@ def _inspect(dataset: Dataset, roles: Collection[str], stop_early: bool) -> Audi
             checked = replace(checked, problems=[str(error)])
         everything.append(checked)
     splits = [_separate(c, everything) for c in everything if c.split.role in roles]
+    splits = [replace(c, labels=c.labels.only(only)) for c in splits] if only else splits
     for checked in splits:
         problems += checked.problems
         if not checked.recordings and checked.split not in failures:
@@ -208,9 +218,16 @@ def check(dataset: Dataset) -> Audit:
     return _inspect(dataset, ROLES, stop_early=False)
 
 
-def audit(dataset: Dataset, roles: Collection[str] = ("train", "tuning", "validation")) -> Audit:
-    """Audit the splits with the given `roles`. Any problem is a `UserError`."""
-    result = _inspect(dataset, roles, stop_early=True)
+def audit(
+    dataset: Dataset,
+    roles: Collection[str] = ("train", "tuning", "validation"),
+    classes: Collection[str] | None = None,
+) -> Audit:
+    """Audit the splits with the given `roles`. Any problem is a `UserError`.
+
+    Given `classes`, all others become background.
+    """
+    result = _inspect(dataset, roles, stop_early=True, only=classes or ())
     if not result.problems:
         return result
     first, *rest = result.problems

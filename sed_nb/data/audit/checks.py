@@ -14,6 +14,7 @@ from ...core.events import Labels
 from ...core.wording import count
 from ..audio import find_audio
 from ..audio.probe import Recording, probe_all
+from .groups import find_groups
 from ..labels import time_error, to_labels
 from ..labels.marks import Mark
 from ..labels.names import match_names, split_suffix
@@ -128,9 +129,13 @@ def check_split(split: Split, marks: list[Mark] | None) -> CheckedSplit:
     if loose := sorted(name for name, file in files.items() if name != file):
         example = f"{loose[0]} to {files[loose[0]]}"
         notes.append(f"matched {count(len(loose), 'name')} spelled otherwise on disk ({example}).")
+    groups = find_groups(usable, files, split.layout)
     return CheckedSplit(
         split,
-        [Recording(n, split.audio / files[n], durations[n], probes[n].digest) for n in durations],
+        [
+            Recording(n, split.audio / files[n], durations[n], probes[n].digest, groups.get(n, ""))
+            for n in durations
+        ],
         to_labels(split.kind, usable).select(durations),
         expected=max(split.expected or 0, len(names)),
         missing=[name for name in names if name not in files],

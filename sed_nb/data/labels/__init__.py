@@ -101,6 +101,10 @@ def _label_files(folder: Path) -> list[str]:
     raise UserError(f"{folder}: holds no label files (.txt, .tsv, .csv, .TextGrid or .json).")
 
 
+def _listing(mark: Mark) -> Mark:
+    return Mark(mark.path, mark.line, mark.filename, group=mark.group)
+
+
 def _require_a_class(path: Path, marks: list[Mark], layout: Layout) -> None:
     if any(mark.event_label for mark in marks):
         return
@@ -126,7 +130,7 @@ def read_marks(
         if found != kind and (not asked or KINDS.index(found) < KINDS.index(asked)):
             holds = {"none": "only file names", "weak": "tags without times", "strong": "events"}
             raise UserError(f"{file}: holds {holds[found]}, but its kind should be {kind}.")
-        marks += map(spellings.add, parsed) if kind != "none" else (Mark(*m[:3]) for m in parsed)
+        marks += map(spellings.add, parsed) if kind != "none" else map(_listing, parsed)
     assert kind is not None
     if len(files) > 1:
         first_file: dict[tuple, Path] = {}

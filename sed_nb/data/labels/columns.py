@@ -40,6 +40,8 @@ def column_index(table: Table, name: str) -> int:
 def _roles(table: Table, layout: Layout) -> dict[str, int]:
     """The column of each role that the layout or a heading gives."""
     named = program_columns(table) | {role: layout.get(role) for role in ROLES if layout.get(role)}
+    if "group" in layout.about_labels:
+        named["group"] = layout.get("group")
     if named.get("duration", NO_COLUMN) != NO_COLUMN:
         named["offset"] = NO_COLUMN
     if named.get("onset") == NO_COLUMN:

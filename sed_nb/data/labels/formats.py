@@ -63,7 +63,10 @@ def _kept(columns: Columns, records: Records) -> Records:
         if not failed:
             yield line, cells
         elif failed <= judging:
-            yield line, {role: cell for role, cell in cells.items() if role == "filename"}
+            yield (
+                line,
+                {role: cell for role, cell in cells.items() if role in ("filename", "group")},
+            )
 
 
 def _records(columns: Columns, kind: Kind, recording: str) -> Records:

@@ -68,7 +68,7 @@ def per_second(unit: str) -> float:
 
 # %% ../../../nbs/data/labels/layout.ipynb #52d900f6
 ROLES = ("filename", "onset", "offset", "duration", "event_label")  # what a column may hold
-SETTINGS = (*ROLES, "unit", "default_label", "keep")
+SETTINGS = (*ROLES, "unit", "default_label", "keep", "group")
 NO_COLUMN = "none"
 IN_MANIFEST = "manifest"
 
@@ -99,6 +99,17 @@ class Layout:
         """What a row must meet to be kept."""
         return [Condition.parse(v) for name, v in self.settings if name == "keep" and v != "all"]
 
+    @property
+    def group_levels(self) -> int:
+        """How many levels of folders name a recording's group: 0 unless it is `folder[:LEVELS]`."""
+        found = re.fullmatch(r"folder(?::([1-9]))?", self.get("group"))
+        return int(found[1] or 1) if found else 0
+
+    @property
+    def about_labels(self) -> list[str]:
+        """The names of the settings that concern the label file."""
+        return [name for name, _ in self.settings if name != "group" or not self.group_levels]
+
     def advice(self, change: str) -> str:
         """How to give this layout with a `change`, in the place that this one came from."""
         new = _settings(change)
@@ -111,7 +122,7 @@ class Layout:
 
     def require_only(self, names: tuple[str, ...], what: str) -> None:
         """Refuse any setting but `names`, which are all that apply to `what`."""
-        if others := [name for name, _ in self.settings if name not in names]:
+        if others := [name for name in self.about_labels if name not in names]:
             raise UserError(f"{what} takes no {others[0]} in its layout, only {', '.join(names)}.")
 
 

@@ -34,6 +34,7 @@ class Mark(NamedTuple):
     unnamed: bool = False  # something sounds between the times, but its class is not given
     confidence: float | None = None
     advice: str = ""  # what may have been meant, should the times prove impossible
+    group: str = ""  # the recording's site or subject
 
     @property
     def place(self) -> str:
@@ -197,7 +198,8 @@ class MarkReader:
                 continue
             try:
                 filename = self._filename(cells["filename"]) if "filename" in cells else recording
-                yield from read(self, line, filename, cells)
+                marks, group = read(self, line, filename, cells), cells.get("group", "")
+                yield from marks if group in BLANK else (m._replace(group=group) for m in marks)
             except UserError as error:
                 raise row_error(self.path, line, error) from None
 

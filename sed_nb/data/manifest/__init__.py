@@ -91,7 +91,7 @@ def _split(cells: dict[str, str], root: Path) -> Split:
         raise UserError(f"a {role} split needs labels to be scored against.")
     audio, expected = _path(cells["audio"], root), _count(cells.get("clips", ""))
     layout = parse_layout("" if cells.get("layout", "") in BLANK else cells["layout"], IN_MANIFEST)
-    if layout.settings and labels is None:
+    if layout.about_labels and labels is None:
         raise UserError("a layout describes a label file, and none is given.")
     return Split(cells["split"], role, kind, audio, labels, expected, layout)
 

@@ -157,7 +157,8 @@ def _save(folder: Path, members: Members, settings: _Settings, data: dict[str, A
         splits[role].write(folder / role)
     write_decoder(decoder, first.classes, folder)
     fusion.write(folder)
-    scores = score_validation(folder, splits["validation"], decoder)
+    warnings = {k: text for run in members.values() for k, text in run.metrics["warnings"].items()}
+    scores = score_validation(folder, splits["validation"], decoder, warnings)
     write_json(folder / METRICS, _facts(members, data, tune_on) | scores)
 
 
@@ -197,4 +198,6 @@ def fuse(
     if (f1 := run.metrics[f"{kind}_f1"]) is not None:
         best = max(own["f1"] for own in run.metrics["members"].values())
         say(f"Macro {kind} F1 {f1:.3f}; the best member has {best:.3f} ({run.caption()}).")
+    for warning in run.warnings:
+        say(warning)
     return run

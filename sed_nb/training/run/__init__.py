@@ -7,7 +7,7 @@ __all__ = ["score_validation", "short_names", "ScoredRun", "Run"]
 
 # %% ../../../nbs/training/run/run.ipynb #e72e074f
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -23,6 +23,7 @@ from ...decoding.decoder import Decoder, read_decoder, write_decoder
 from ...decoding.fusion import FUSION, Fusion
 from ...scoring.sed_eval_report import sed_eval_report
 from ...scoring.summary import headline_scores
+from .cautions import validation_warnings
 from sed_nb.training.run.folders import (
     CONFIG,
     DATA,
@@ -38,8 +39,13 @@ if TYPE_CHECKING:
 
 
 # %% ../../../nbs/training/run/run.ipynb #9d66ad17
-def score_validation(folder: Path, split: ScoredSplit, decoder: Decoder) -> dict[str, Any]:
-    """Decode the validation `split`, save its events in the run's `folder`, and score them."""
+def score_validation(
+    folder: Path, split: ScoredSplit, decoder: Decoder, warnings: Mapping[str, str] = {}
+) -> dict[str, Any]:
+    """Decode the validation `split`, save its events in the run's `folder`, and score them.
+
+    `warnings` are those about the run's training.
+    """
     events = decoder.decode(split.predictions)
     write_events(events, folder / "validation" / "detections.tsv")
     if split.labels.kind == "strong":
@@ -47,7 +53,9 @@ def score_validation(folder: Path, split: ScoredSplit, decoder: Decoder) -> dict
         write_events(
             labels.events, folder / "validation" / "reference.tsv", "tsv", labels.filenames
         )
-    return headline_scores(split.labels, events, decoder.filtered(split.predictions))
+    scores = headline_scores(split.labels, events, decoder.filtered(split.predictions))
+    classes = split.predictions.classes
+    return scores | {"warnings": validation_warnings(split.labels, events, classes, warnings)}
 
 
 # %% ../../../nbs/training/run/run.ipynb #7734dbc6
@@ -115,6 +123,11 @@ class ScoredRun(OpenedRun):
         ]
         return "; ".join(parts)
 
+    @property
+    def warnings(self) -> list[str]:
+        """Sentences on classes that never fire or are rare, and on training that was cut short."""
+        return [f"Warning. {text}" for text in self.metrics["warnings"].values()]
+
     def sed_eval_report(self, split: str = "validation") -> str:
         """sed_eval's own event-based and segment-based reports."""
         scored = self.split(split)
@@ -178,6 +191,6 @@ class Run(ScoredRun):
         write_decoder(decoder, self.classes, folder)
         settings = self.settings | {"decoding": "manual", "tune_on": tune_on}
         write_json(folder / CONFIG, {"format": FORMAT} | settings)
-        scores = score_validation(folder, self.split(), decoder)
+        scores = score_validation(folder, self.split(), decoder, self.metrics["warnings"])
         write_json(folder / METRICS, self.metrics | {"tuned_on": tune_on} | scores)
         return Run.open(folder)

@@ -199,7 +199,8 @@ def _test_f1(run: Run, test: Subset) -> float:
     if not path.is_file() or read_json(path)["key"] != key:
         detector = replace(run).detector  # of a copy, so that it does not stay in memory
         events = detector.detect_files({r.filename: r.path for r in test.recordings})
-        write_json(path, {"key": key} | evaluate(test.labels, events, run.classes, run.collar))
+        labels = test.labels.only(run.classes) if "classes" in run.settings else test.labels
+        write_json(path, {"key": key} | evaluate(labels, events, run.classes, run.collar))
     return read_json(path)["event_f1"]
 
 

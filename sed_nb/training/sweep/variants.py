@@ -49,7 +49,7 @@ def assignments(words: Iterable[str]) -> dict[str, str]:
 def typed(value: object) -> str:
     """A setting as the command line takes it."""
     if isinstance(value, list | tuple):
-        return ",".join(map(str, value)) or "none"
+        return ",".join(f'"{item}"' if "," in str(item) else str(item) for item in value) or "none"
     return str(value).lower() if isinstance(value, bool | None) else str(value)
 
 

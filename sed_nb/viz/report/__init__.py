@@ -82,6 +82,7 @@ def summary(run: "Run", brief: bool = False) -> HTML:
     }
     parts = [heading(f"Run {run.name}"), paragraph(run.caption())]
     parts.append(table_html(pd.DataFrame({"Score (95% interval)": scores})))
+    parts += map(paragraph, run.warnings)
     if run.fusion:
         f1 = {name: scores["f1"] for name, scores in run.metrics["members"].items()}
         weights = dict(zip(f1, run.fusion.matrix.mean(1), strict=True))
