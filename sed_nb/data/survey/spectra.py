@@ -7,7 +7,8 @@ __all__ = [
     "PER_OCTAVE",
     "EDGES",
     "CENTRES",
-    "MOST_EXAMPLES",
+    "EXAMPLES",
+    "LEAST_EXAMPLES",
     "LONGEST_EXAMPLE",
     "band_levels",
     "Spectra",
@@ -16,13 +17,14 @@ __all__ = [
 ]
 
 # %% ../../../nbs/data/survey/spectra.ipynb #701d4484
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.fft import next_fast_len
 
 from ...core.progress import progress
 from ..audio import open_audio, read_blocks
@@ -39,7 +41,7 @@ def band_levels(waveform: NDArray, rate: int) -> NDArray[np.float64]:
     if len(waveform) < 16:
         return np.full(len(CENTRES), np.nan)
     tapered = (waveform - waveform.mean()) * np.hanning(len(waveform))
-    size = 1 << len(waveform).bit_length()
+    size = next_fast_len(max(len(waveform), 4096), real=True)
     power = np.abs(np.fft.rfft(tapered, size)) ** 2 / (len(waveform) * rate)
     above = np.r_[power[::-1].cumsum()[::-1], 0]  # from the top, where the power is least
     bins = EDGES * size / rate + 0.5
@@ -56,7 +58,8 @@ def _levels(path: Path, start: float, seconds: float) -> tuple[NDArray[np.float6
 
 
 # %% ../../../nbs/data/survey/spectra.ipynb #434f7ada
-MOST_EXAMPLES, LONGEST_EXAMPLE = 24, 10.0  # of each class; seconds
+EXAMPLES, LEAST_EXAMPLES = 400, 24  # in all; for each class, if it has them
+LONGEST_EXAMPLE = 5.0  # seconds
 
 
 def _free_stretch(
@@ -110,8 +113,9 @@ class Spectra:
 def _examples(subset: Subset) -> Iterator[tuple[str, float, NDArray, NDArray, int]]:
     recordings, spans = {r.filename: r for r in subset.recordings}, _spans(subset)
     by_file = spans.groupby("filename")
+    most = max(LEAST_EXAMPLES, EXAMPLES // max(1, spans["event_label"].nunique()))
     for label, own in progress(spans.groupby("event_label"), "Measuring the events", unit="class"):
-        for name, onset, offset, _ in _spread(own, MOST_EXAMPLES).itertuples(index=False):
+        for name, onset, offset, _ in _spread(own, most).itertuples(index=False):
             recording = recordings[name]
             offset = min(offset, recording.duration)
             centre, length = (onset + offset) / 2, min(offset - onset, LONGEST_EXAMPLE)
@@ -127,12 +131,17 @@ def median(values: NDArray) -> NDArray[np.float64]:
     return pd.DataFrame(values, dtype=float).median().to_numpy()
 
 
-def measure_spectra(subset: Subset) -> Spectra:
-    """Of up to `MOST_EXAMPLES` events or tagged recordings for each class."""
-    labels, seconds, levels, behind, rates = map(np.array, zip(*_examples(subset), strict=True))
+def measure_spectra(subsets: Sequence[Subset]) -> Spectra:
+    """Of a sample of each class's events or tagged recordings, from the first subset that has any."""
+    examples: list[tuple] = []
+    for subset in subsets:
+        seen = {label for label, *_ in examples} - {""}
+        examples += [example for example in _examples(subset) if example[0] not in seen]
+    labels, seconds, levels, behind, rates = map(np.array, zip(*examples, strict=True))
     alone = np.isnan(behind).all(1)
+    backgrounds = behind[~alone]
     for label in np.unique(labels[alone]):
-        others = np.vstack([behind[~alone], levels[alone & (labels != label)]])
+        others = np.vstack([backgrounds, levels[alone & (labels != label)]])
         behind[alone & (labels == label)] = median(others) if len(others) else np.nan
     kept = labels != ""
     contrast = (levels - behind)[kept]
