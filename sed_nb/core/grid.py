@@ -25,6 +25,11 @@ class TimeGrid:
         """Seconds from one frame to the next."""
         return self.hop_samples / self.sample_rate
 
+    @property
+    def time_scale(self) -> float:
+        """1 for the usual frames of 20 to 80 ms; otherwise how many times 40 ms a frame lasts."""
+        return 1.0 if 0.02 <= self.hop <= 0.08 else self.hop / 0.04
+
     def frames(self, seconds: ArrayLike) -> NDArray[np.int64]:
         """The frame boundary nearest to each time."""
         return np.floor(np.asarray(seconds) / self.hop + 0.5).astype(np.int64)

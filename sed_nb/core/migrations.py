@@ -48,7 +48,7 @@ def migrate(name: str, content: Content) -> Content:
 # %% ../../nbs/core/migrations.ipynb #1de1c675
 def with_unstated(settings: Content) -> Content:
     """A saved run's `settings`, with those that its release did not write."""
-    return {"optimiser": "adam", "members": 1} | settings
+    return {"optimiser": "adam", "members": 1, "crops": "fixed", "level": "relative"} | settings
 
 
 # %% ../../nbs/core/migrations.ipynb #b8c00f08

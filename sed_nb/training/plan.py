@@ -14,7 +14,6 @@ __all__ = [
 ]
 
 # %% ../../nbs/training/plan.ipynb #284165ea
-import math
 import time
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -36,6 +35,7 @@ from ..data.features import FRONT_ENDS, ClipFormat
 from ..data.holdout import Partition, partition
 from ..data.manifest.splits import Dataset
 from ..data.sources.separated import BASELINE, BaselineSources, Foreground
+from ..data.survey import Survey, survey_of
 from ..inference.pretrained import Pretrained, load_pretrained
 from ..inference.separator import Separator
 from ..inference.store import load_separator
@@ -43,6 +43,7 @@ from ..models.devices import fast_dtype
 from ..models.encoders import ENCODERS, EncoderSpec
 from .config import Config
 from .driver import settle
+from .fitting import beyond_reach, explain, fit_to_data, front_end_of
 from .objective import Objective
 from .recipe import Recipe
 
@@ -59,6 +60,11 @@ def _encoder(settings: Recipe) -> EncoderSpec:
     return EncoderSpec(settings.encoder, bands, settings.channels, settings.dropout)
 
 
+def _time_pool(settings: Recipe) -> int:
+    with torch.random.fork_rng(devices=[]):
+        return ENCODERS[settings.encoder](_encoder(settings)).time_pool
+
+
 # %% ../../nbs/training/plan.ipynb #341ab142
 @dataclass(frozen=True)
 class Plan:
@@ -68,6 +74,7 @@ class Plan:
     dataset: Dataset
     device: torch.device
     parts: Partition  # the classes, and the recordings that train, tune and validate
+    survey: Survey  # of the training labels
     checked: float  # when the check of the recordings began
     mixed_precision: bool  # whether to plan for a device that has fast 16-bit arithmetic
     embedder: Pretrained | None = None
@@ -92,10 +99,9 @@ class Plan:
     @cached_property
     def clip(self) -> ClipFormat:
         """The network's input."""
-        time_pool = ENCODERS[self.settings.encoder](self.encoder).time_pool
-        return ClipFormat(
-            FRONT_ENDS[self.settings.front_end], self.settings.clip_seconds, time_pool
-        )
+        time_pool = _time_pool(self.settings)
+        front_end = front_end_of(self.settings, time_pool)
+        return ClipFormat(front_end, self.settings.clip_seconds, time_pool)
 
     @cached_property
     def clips(self) -> dict[Kind, list[Clip]]:
@@ -120,7 +126,10 @@ def make_objective(plan: Plan) -> Objective:
     settings, hop = plan.settings, plan.clip.front_end.grid().hop
     torch.manual_seed(settings.seed)
     objective = settings.objective(plan)
-    objective.perturb, objective.optimiser = Perturb(settings.augment, hop), settings.optimiser
+    objective.perturb, objective.optimiser = (
+        Perturb(settings.augment, hop / plan.clip.grid.time_scale),
+        settings.optimiser,
+    )
     return objective
 
 
@@ -148,7 +157,9 @@ def notes(plan: Plan) -> list[str]:
     ]
     baseline = ["separator=baseline: detects only in files that have a separated source."]
     own = plan.settings.notes(plan) + baseline * (plan.settings.separator == BASELINE)
-    return plan.parts.notes + dropped + own
+    front_end = plan.clip.front_end, plan.survey, plan.clip.time_pool
+    fitted = explain(plan.settings, *front_end) + beyond_reach(*front_end)
+    return plan.parts.notes + dropped + fitted + own
 
 
 # %% ../../nbs/training/plan.ipynb #56ff0522
@@ -211,7 +222,7 @@ def _draft(config: Config[Recipe]) -> Plan:
     checked = time.time()
     _check_names(config.at("small"))
     settings, dataset, device = settle(config)
-    ENCODERS[settings.encoder](_encoder(settings))  # which refuses channels that do not suit it
+    time_pool = _time_pool(settings)  # which refuses channels that do not suit it
     embedder = load_pretrained(settings.embeddings, device) if settings.embeddings else None
     if embedder:
         settings = settings.changed(embeddings=embedder.origin.name)
@@ -219,10 +230,9 @@ def _draft(config: Config[Recipe]) -> Plan:
         settings = settings.changed(separator=locate(str(settings.separator)))
     parts = partition(audit(dataset, classes=settings.classes), settings.tune_on)
     parts, mixed = parts.with_collar(settings.collar), fast_dtype(device) != torch.float32
-    _check_batch(plan := Plan(settings, dataset, device, parts, checked, mixed, embedder))
-    longest = max(r.duration for kind in plan.quotas for r in parts.train[kind].recordings)
-    seconds = min(settings.clip_seconds, math.ceil(longest))
-    return replace(plan, settings=settings.suggest(clip_seconds=seconds))
+    plan = Plan(settings, dataset, device, parts, survey_of(parts), checked, mixed, embedder)
+    _check_batch(plan)
+    return replace(plan, settings=fit_to_data(settings, parts.train, plan.survey, time_pool))
 
 
 def make_plans(config: Config[Recipe]) -> list[Plan]:

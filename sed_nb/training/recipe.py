@@ -19,6 +19,7 @@ from sed_nb.training.settings import (
     Quota,
     Settings,
     Source,
+    Weight,
     setting,
 )
 
@@ -52,6 +53,16 @@ class Recipe(Settings):
     batch: tuple[Quota, Quota, Quota] = setting("strong, weak and unlabelled clips", (8, 8, 8))
     optimiser: Literal["adam", "muon"] = setting("the papers use adam, and best muon", "adam")
     front_end: Name = setting("huang, huang_16k, liu, mel_20ms, mel_40ms, or your own", "mel_20ms")
+    band: tuple[Weight, Positive] | None = setting(
+        "LOW,HIGH in hertz; auto follows the events", None
+    )
+    resolution: float | None = setting(
+        "seconds between output frames; auto follows the events", None, ge=0.001, le=60
+    )
+    crops: Literal["fixed", "events"] = setting(
+        "strongly labelled clips: cut at fixed places, or around events of each class alike",
+        "fixed",
+    )
     encoder: Name = setting("of the network that detects: ps, crnn, pyramid, or your own", "crnn")
     channels: tuple[Count, ...] = setting("of each of the encoder's blocks", (8, 32, 64, 64))
     dropout: float = setting("guided has it in the teacher alone", 0.1, ge=0, le=0.95)
@@ -66,7 +77,17 @@ class Recipe(Settings):
         for name in RESERVED & cls.model_fields.keys():
             raise UserError(f"{cls.__name__}: rename the setting {name}, as sed-nb uses that name.")
 
+    @property
+    def follows_data(self) -> bool:
+        """Whether to fit the front end, the clips and the batch to the data."""
+        return self.size == "small"
+
     def resolve(self) -> Self:
+        if self.band and not 1.1 * self.band[0] + 4 <= self.band[1] <= 500_000:
+            raise UserError(
+                f"band cannot be {self.band}. Give LOW,HIGH in hertz, with HIGH well above LOW "
+                "and at most 500,000."
+            )
         pyramid = self.encoder == "pyramid" and self.given("encoder")
         return self.suggest(channels=PYRAMID_CHANNELS[self.size]) if pyramid else self
 

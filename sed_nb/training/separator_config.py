@@ -17,6 +17,7 @@ from .settings import Count, Settings, setting
 class SeparatorConfig(Settings):
     """The settings of a separator's training."""
 
+    clip_seconds: float = setting("the length of a training clip", 10, ge=1, le=120)
     batch: Count = setting("mixtures in a step", 3)
     remix: bool = setting("mix stems anew at every step (true or false)", False)
 

@@ -115,7 +115,7 @@ class Settings(BaseModel):
     device: Literal["cpu", "cuda"] | None = setting("auto is cuda where there is a GPU", None)
     run_dir: Place = setting("where to save; auto is a new folder under runs/", None)
     learning_rate: Positive = setting("the optimiser's, at its highest", 0.001)
-    clip_seconds: float = setting("the length of a training clip", 10, ge=1, le=120)
+    clip_seconds: float = setting("the length of a training clip", 10, ge=0.1, le=3600)
 
     @classmethod
     def at(cls, size: Size, **given: Any) -> Self:

@@ -80,7 +80,8 @@ def prepare(plan: Plan) -> Training:
     detector = _detector(plan, objective)
     cache = FeatureCache(plan.clip, plan.checked, plan.foreground, plan.embedder)
     data = plan.clips, plan.quotas, len(plan.parts.classes), cache, plan.device
-    batches = leader_first(lambda: Batches(*data, settings.augment, settings.seed))
+    sampling = settings.augment, settings.seed, settings.crops == "events"
+    batches = leader_first(lambda: Batches(*data, *sampling))
     monitor = leader_first(lambda: Monitor(detector, plan.parts.tuning, cache, settings.decoding))
     say(describe_cache())
     return Training(

@@ -6,6 +6,7 @@
 __all__ = [
     "PERTURBATIONS",
     "move_bands",
+    "retime",
     "warp",
     "recolour",
     "mix",
@@ -65,8 +66,8 @@ def move_bands(features: Tensor, by: Tensor | float) -> Tensor:
     return features @ (1 - ((bands + shift).clamp(0, count - 1) - bands[:, None]).abs()).relu_()
 
 
-def warp(batch: Batch) -> Batch:
-    """Roll and stretch each clip in time, with its targets, and move it in frequency."""
+def retime(batch: Batch) -> Batch:
+    """Roll and stretch each clip in time, with its targets."""
     length = batch.mask.float().mean(1, keepdim=True)
     speed, start = _uniform(batch, -0.15, 0.15)[:, 0].exp(), _uniform(batch, 0, 1)[:, 0]
 
@@ -78,8 +79,13 @@ def warp(batch: Batch) -> Batch:
     if batch.embeddings is not None:
         batch = batch._replace(embeddings=retimed(batch.embeddings, _between))
 
-    features = move_bands(retimed(batch.features), _uniform(batch, -5, 5))
-    return batch._replace(features=features, targets=retimed(batch.targets))
+    return batch._replace(features=retimed(batch.features), targets=retimed(batch.targets))
+
+
+def warp(batch: Batch) -> Batch:
+    """`retime` each clip, and move it in frequency."""
+    batch = retime(batch)
+    return batch._replace(features=move_bands(batch.features, _uniform(batch, -5, 5)))
 
 
 # %% ../../../nbs/data/augment/batch.ipynb #5b1ce605
@@ -144,6 +150,7 @@ PERTURBATIONS: Registry[Callable[[Batch, float], Batch]] = Registry(
     "augment", "sed_nb.data.augment.batch.PERTURBATIONS"
 )
 PERTURBATIONS["warp"] = lambda batch, hop: warp(batch)
+PERTURBATIONS["retime"] = lambda batch, hop: retime(batch)
 PERTURBATIONS["filter"] = lambda batch, hop: recolour(batch)
 PERTURBATIONS["mix"] = lambda batch, hop: mix(batch)
 PERTURBATIONS["reverb"] = reverb

@@ -9,12 +9,14 @@ __all__ = [
     "POINT_MARGIN",
     "Clip",
     "cut_clips",
+    "Tagged",
     "tag_matrix",
 ]
 
 # %% ../../../nbs/data/batches/clips.ipynb #6df4b47b
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 import xxhash
@@ -97,16 +99,16 @@ def _cut(
     recording: Recording, tags: list, events: list, ignored: list, seconds: float
 ) -> list[Clip]:
     labels, onsets, offsets = np.reshape(events, (-1, 3)).T
-    clips = []
+    clips, tail = [], min(SHORTEST_TAIL, seconds / 2)
     for first, last in _stretches(recording.duration, ignored):
-        for index in range(max(1, int(np.ceil((last - first - SHORTEST_TAIL) / seconds)))):
+        for index in range(max(1, int(np.ceil((last - first - tail) / seconds)))):
             start = first + index * seconds
             stop = min(start + seconds, last)
             inside = (onsets < stop) & ((offsets > start) | (onsets >= start))
             times = np.clip([onsets[inside], offsets[inside]], start, stop) - start
             own = tuple(zip(labels[inside].astype(int).tolist(), *times.tolist(), strict=True))
             present = {event[0] for event in own} if events else tags
-            if not ignored or stop - start >= (SHORTEST_EVENT_CLIP if own else SHORTEST_TAIL):
+            if not ignored or stop - start >= (min(SHORTEST_EVENT_CLIP, tail) if own else tail):
                 clips.append(Clip(recording, start, stop - start, tuple(sorted(present)), own))
     return clips
 
@@ -138,7 +140,14 @@ def cut_clips(subset: Subset, classes: Sequence[str], clip_format: ClipFormat) -
 
 
 # %% ../../../nbs/data/batches/clips.ipynb #73ced62e
-def tag_matrix(clips: Sequence[Clip], classes: int) -> NDArray[np.bool_]:
+class Tagged(Protocol):
+    """A clip, cached or not."""
+
+    @property
+    def tags(self) -> tuple[int, ...]: ...
+
+
+def tag_matrix(clips: Sequence[Tagged], classes: int) -> NDArray[np.bool_]:
     """(clips, classes): which sounds each clip is labelled with."""
     tags = np.zeros((len(clips), classes), bool)
     for row, clip in zip(tags, clips, strict=True):

@@ -8,7 +8,6 @@ __all__ = ["draw", "cached_variants", "Batches"]
 # %% ../../../nbs/data/batches/sampler.ipynb #729fdf9c
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,6 +19,7 @@ from ...core.user_error import unknown
 from ..augment import AUGMENTATIONS, Variant
 from ..augment.batch import PERTURBATIONS
 from .clips import Clip, tag_matrix
+from .crops import CachedClip, EventCrops
 from .tensors import Batch
 from ..features import ClipFormat
 from ..features.cache import FeatureCache
@@ -50,15 +50,7 @@ def cached_variants(augment: Sequence[str]) -> list[Variant]:
 
 
 # %% ../../../nbs/data/batches/sampler.ipynb #16050a40
-class _Item(NamedTuple):
-    features: Tensor
-    frames: int
-    clip: Clip
-    spans: NDArray[np.int64]
-    embeddings: Tensor | None
-
-
-def _band_statistics(items: Sequence[_Item], clip_format: ClipFormat) -> dict[str, Tensor]:
+def _band_statistics(items: Sequence[CachedClip], clip_format: ClipFormat) -> dict[str, Tensor]:
     frames, sums = 0, torch.zeros(2, clip_format.front_end.bands, dtype=torch.float64)
     for item in items:
         real = item.features[: item.frames * clip_format.time_pool].float()
@@ -82,6 +74,7 @@ class Batches:
         device: torch.device,
         augment: Sequence[str] = (),
         seed: int = 0,
+        crop_events: bool = False,
     ) -> None:
         self.format, self.classes, self.device, self.seed = cache.format, classes, device, seed
         self.quotas = dict(quotas)
@@ -95,6 +88,8 @@ class Batches:
             kind: [_items(self, clips[kind], variant, cache, kind) for variant in variants]
             for kind in quotas
         }
+        strong = self.versions.get("strong", []) if crop_events else []
+        self.crops = [EventCrops(clips["strong"], version, self.format) for version in strong]
 
     @cached_property
     def band_statistics(self) -> dict[str, Tensor]:
@@ -105,15 +100,15 @@ class Batches:
     def __getitem__(self, step: int) -> Batch:
         rng = np.random.default_rng([self.seed, step])
         items = [
-            versions[rng.integers(len(versions))][index]
-            for stream, (kind, versions) in enumerate(self.versions.items(), 1)
+            _choose(self, kind, index, rng)
+            for stream, kind in enumerate(self.versions, 1)
             for index in draw(self.sizes[kind], self.quotas[kind], step, self.seed, stream)
         ]
         features, targets, embeddings = zip(
             *(_example(self, item, rng) for item in items), strict=True
         )
         strong, weak = self.quotas.get("strong", 0), self.quotas.get("weak", 0)
-        tags = np.float32(tag_matrix([item.clip for item in items[: strong + weak]], self.classes))
+        tags = np.float32(tag_matrix(items[: strong + weak], self.classes))
         frames = np.float32(targets[:strong]).reshape(strong, self.format.frames, self.classes)
         lengths, tag_tensor, target_tensor = (
             torch.as_tensor(array).to(self.device, non_blocking=True)
@@ -132,23 +127,29 @@ def _items(
     variant: Variant | None,
     cache: FeatureCache,
     kind: Kind,
-) -> list[_Item]:
+) -> list[CachedClip]:
     clips = [clip.augmented(variant) for clip in clips] if variant else clips
     title = f"({'unlabelled' if kind == 'none' else kind}{f', {variant.name}' if variant else ''})"
     loaded = (
         cache.load(clips, batches.device, title),
         cache.embeddings(clips, batches.device, title),
     )
+    form = batches.format
     return [
-        _Item(
-            features, clip.frames(batches.format), clip, clip.spans(batches.format.grid), embeddings
-        )
+        CachedClip(features, clip.frames(form), clip.tags, clip.spans(form.grid), embeddings)
         for clip, features, embeddings in zip(clips, *loaded, strict=True)
     ]
 
 
+def _choose(batches: Batches, kind: Kind, index: int, rng: np.random.Generator) -> CachedClip:
+    version = rng.integers(len(batches.versions[kind]))
+    if kind == "strong" and batches.crops:
+        return batches.crops[version].draw(rng)
+    return batches.versions[kind][version][index]
+
+
 def _example(
-    batches: Batches, item: _Item, rng: np.random.Generator
+    batches: Batches, item: CachedClip, rng: np.random.Generator
 ) -> tuple[Tensor, NDArray, Tensor | None]:
     targets = np.hstack([np.zeros((batches.format.frames, batches.classes), bool), batches.marks])
     for label, start, stop in item.spans:

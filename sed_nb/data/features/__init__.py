@@ -59,6 +59,12 @@ class FrontEnd:
     equal_area: bool = True  # scale each mel filter to the same area
     range_db: float | None = None  # keep this much below each clip's peak
     top_hz: float | None = None  # where the highest band ends, if under half the rate
+    bottom_hz: float = 0.0  # where the lowest begins
+
+    @property
+    def band(self) -> tuple[float, float]:
+        """The lowest and the highest frequency that it covers, in hertz."""
+        return self.bottom_hz, self.top_hz or self.sample_rate / 2
 
     def grid(self, time_pool: int = 1) -> TimeGrid:
         """The time grid of a network that pools `time_pool` of these frames into one."""
@@ -67,8 +73,10 @@ class FrontEnd:
     @cached_property
     def _filters(self) -> csr_array:
         rate, norm = self.sample_rate, "slaney" if self.equal_area else None
-        bins, top = self.fft_length // 2 + 1, self.top_hz or rate / 2
-        return csr_array(melscale_fbanks(bins, 0, top, self.bands, rate, norm, "slaney").T.numpy())
+        bins = self.fft_length // 2 + 1
+        return csr_array(
+            melscale_fbanks(bins, *self.band, self.bands, rate, norm, "slaney").T.numpy()
+        )
 
     @cached_property
     def _window(self) -> Tensor:

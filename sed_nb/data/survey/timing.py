@@ -34,7 +34,7 @@ class Timing:
         gaps = events["onset"] - ends.shift()
         by_class = gaps.where(gaps >= 0).groupby(labels)
         gap = by_class.quantile(0.25)[by_class.count() >= FEWEST_GAPS].min()
-        return cls(lengths.min(), lengths.max(), math.inf if pd.isna(gap) else gap)
+        return cls(*map(float, (lengths.min(), lengths.max(), math.inf if pd.isna(gap) else gap)))
 
 
 # %% ../../../nbs/data/survey/timing.ipynb #63c27c0a
@@ -43,8 +43,8 @@ USUAL_FRAME = 0.04  # seconds
 
 def time_scale(timing: Timing) -> float:
     """The power of two by which to multiply a recipe's frame and clip lengths."""
-    frame = min(timing.shortest / 4, max(timing.gap, timing.shortest / 16))
+    frame = 1.001 * min(timing.shortest / 4, max(timing.gap, timing.shortest / 16))  # for rounding
     if frame < USUAL_FRAME:
-        return max(2**-7, 2.0 ** math.floor(math.log2(frame / USUAL_FRAME)))
+        return max(2**-5, 2.0 ** math.floor(math.log2(frame / USUAL_FRAME)))
     coarse = min(timing.shortest / 64, max(timing.gap, timing.shortest / 256))
     return 2.0 ** max(0, math.floor(math.log2(coarse / USUAL_FRAME)))

@@ -11,11 +11,12 @@ __all__ = [
     "SMALL",
     "NARROW_CHANNELS",
     "auto_members",
+    "keeping_cues",
     "BestRecipe",
 ]
 
 # %% ../../../nbs/recipes/best/best.ipynb #5b08b3d0
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from ...training.recipe import PYRAMID_CHANNELS, RECIPES, Recipe
 from ...training.settings import Count, Name, setting
@@ -53,6 +54,14 @@ SMALL = {
     "channels": PYRAMID_CHANNELS["small"],
 }
 
+
+# %% ../../../nbs/recipes/best/best.ipynb #986ad52b
+def keeping_cues(augment: tuple[str, ...], pitch: bool, level: str) -> list[str]:
+    """The augmentations that keep the `pitch`, if asked, and an absolute `level`."""
+    kept = [name for name in augment if level == "relative" or name not in ("filter", "mix")]
+    return ["retime" if pitch and name == "warp" else name for name in kept]
+
+
 # %% ../../../nbs/recipes/best/best.ipynb #21db9472
 NARROW_CHANNELS = (16, 32, 64, 128)
 
@@ -64,9 +73,32 @@ class BestRecipe(Recipe):
     pooling: Name = setting("from frame scores to a clip score", "linear")
     members: Count = setting("networks trained in sequence, which detect together", 1, le=32)
 
+    level: Literal["relative", "absolute"] = setting(
+        "whether a clip's loudness is ignored, or is a cue; auto follows the events", "relative"
+    )
+
     defaults, small = DEFAULTS, SMALL
 
+    @property
+    def follows_data(self) -> bool:
+        return True
+
     def fit(self, plan: "Plan") -> Self:
+        settings = self.suggest(level="absolute") if plan.survey.cues.level else self
+        augment = keeping_cues(self.augment, bool(plan.survey.cues.pitch), settings.level)
+        return settings.suggest(augment=augment)._fit_to_budget(plan)
+
+    def notes(self, plan: "Plan") -> list[str]:
+        cues, notes = plan.survey.cues, []
+        if cues.pitch and "warp" not in self.augment:
+            notes.append(
+                "{} and {} differ in pitch, so no clip is shifted in it.".format(*cues.pitch)
+            )
+        if cues.level and self.level == "absolute":
+            notes.append("{} and {} differ in level, so levels are kept.".format(*cues.level))
+        return notes
+
+    def _fit_to_budget(self, plan: "Plan") -> Self:
         if not self.minutes:
             return self
         seconds = sum(plan.parts.train[kind].seconds for kind in plan.quotas if kind != "none")
@@ -80,8 +112,10 @@ class BestRecipe(Recipe):
         from sed_nb.models.network_ensemble import NetworkEnsembleSpec
         from sed_nb.models.networks import FramePoolingSpec
 
+        normalise: Literal["level", "bands"] = "level" if self.level == "relative" else "bands"
+        classes, pretrained = len(plan.parts.classes), plan.pretrained
         member = FramePoolingSpec(
-            plan.encoder, len(plan.parts.classes), self.pooling, "level", pretrained=plan.pretrained
+            plan.encoder, classes, self.pooling, normalise, pretrained=pretrained
         )
         return NetworkEnsembleSpec(
             member, self.members, (-3.0, 3.0) if "warp" in self.augment else (0.0,)

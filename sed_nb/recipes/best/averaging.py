@@ -13,8 +13,9 @@ from typing import Self, cast
 import torch
 from torch import Tensor, nn
 
+from ...data.batches.sampler import Batches
 from ...models.network_ensemble import NetworkEnsemble, NetworkEnsembleSpec
-from ...models.networks import Network
+from ...models.networks import Network, Standardise
 from ...training.objective import Objective, Stage
 
 # %% ../../../nbs/recipes/best/averaging.ipynb #4ee2a88a
@@ -52,6 +53,12 @@ class AveragedStudent(Objective):
         """The teacher and the ensemble stay in evaluation mode."""
         self.training = self.student.train(mode).training
         return self
+
+    def start(self, batches: Batches) -> int:
+        for module in self.modules():
+            if isinstance(module, Standardise):
+                module.load_state_dict(batches.band_statistics)
+        return super().start(batches)
 
     def member_stage(self, stage: Stage) -> tuple[int, Stage]:
         """The index of the member that is being trained, and the stage of its own training."""
