@@ -11,6 +11,7 @@ __all__ = [
     "MultiBranch",
     "Standardise",
     "Relative",
+    "AboveFloor",
     "FramePoolingSpec",
     "FramePooling",
 ]
@@ -142,6 +143,14 @@ class Relative(nn.Module):
         return (features - level).clamp_(min=-60).where(audible(features), -60) / 12
 
 
+class AboveFloor(Relative):
+    """Subtracts each band's own mean in the clip. That removes steady noise, and steady events."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        above = features - mean_spectrum(features)
+        return above.clamp_(min=-60).where(audible(features), -60) / 6
+
+
 # %% ../../nbs/models/networks.ipynb #c293b0e9
 @dataclass(frozen=True)
 class FramePoolingSpec:
@@ -150,7 +159,7 @@ class FramePoolingSpec:
     encoder: EncoderSpec
     classes: int
     pooling: str = "power"
-    normalise: Literal["bands", "level"] = "bands"
+    normalise: Literal["bands", "level", "floor"] = "bands"
     kind: Literal["frame_pooling"] = "frame_pooling"
     pretrained: int = 0  # the width of any embeddings that it joins
 
@@ -163,8 +172,8 @@ class FramePooling(Network):
     """Liu's network: an encoder, a linear layer for the frames, and a pooling function."""
 
     def __init__(self, spec: FramePoolingSpec) -> None:
-        by_level = spec.normalise == "level"
-        normalise = Relative() if by_level else Standardise(spec.encoder.bands)
+        by_clip = {"level": Relative, "floor": AboveFloor}.get(spec.normalise)
+        normalise = by_clip() if by_clip else Standardise(spec.encoder.bands)
         super().__init__(spec.encoder, normalise, spec.pretrained)
         self.classify = nn.Linear(self.encoder.width, spec.classes)
         nn.init.normal_(self.classify.weight, std=0.01)

@@ -51,7 +51,7 @@ def _clip_seconds(settings: Recipe, survey: Survey, time_pool: int) -> float:
 
 def _needs_crops(strong: Subset, scale: float) -> bool:
     recordings = strong.labels.tags["event_label"].value_counts() / len(strong.recordings)
-    is_cut = max(r.duration for r in strong.recordings) > 10.5 * scale
+    is_cut = scale < 1 or max(r.duration for r in strong.recordings) > 10.5 * scale
     return is_cut or bool((recordings < RARE_SHARE).any())
 
 

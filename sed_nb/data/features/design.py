@@ -22,7 +22,7 @@ def design_front_end(usual: FrontEnd, band: tuple[float, float], hop: float) -> 
     enough = (rate for rate in RATES if rate >= 2.2 * high and rate * hop >= 8)
     rate = next(enough, max(RATES[-1], math.ceil(2 * high)))
     step = round(hop * rate)
-    window = min(16 * step, max(2 * step, round(1.5 * usual.bands * rate / (high - low))))
+    window = min(16 * step, max(3 * step, round(1.5 * usual.bands * rate / (high - low))))
     hertz_per_mel = 1 / (mel(low + 1) - mel(low))
     narrowest = hertz_per_mel * (mel(high) - mel(low)) / (usual.bands + 1)
     fft = 2 ** math.ceil(math.log2(max(window, rate / narrowest)))

@@ -61,7 +61,7 @@ def survey_of(parts: Partition) -> Survey:
 
 # %% ../../../nbs/data/survey/survey.ipynb #8d5b4aeb
 USUAL_BAND, MARGIN = (0.0, 7200.0), 2**0.5
-FEW_EXAMPLES = 12
+FEW_EXAMPLES = 8
 
 
 def _rounded(hertz: float) -> float:
@@ -79,10 +79,12 @@ def choose_band(survey: Survey) -> Band | None:
     if not (found := [band for band in survey.bands.values() if band]):
         return None
     lowest, highest = np.min(found), np.max(found)
-    low, high = lowest / MARGIN, min(highest * MARGIN, 0.49 * survey.spectra.sample_rate)
+    starts, rate = max(band[0] for band in found), survey.spectra.sample_rate
+    ceiling = rate * (0.45 if starts < 0.4 * rate else 0.5)  # recorders filter the last tenth
+    low, high = lowest / MARGIN, min(highest * MARGIN, ceiling)
     if _is_thin(survey):
         low, high = 0, max(high, USUAL_BAND[1])
-    inside = highest <= 8000 and max(band[0] for band in found) < 0.9 * USUAL_BAND[1]
+    inside = highest <= 8000 and starts < 0.9 * USUAL_BAND[1]
     if inside and mel(high) - mel(low) >= mel(USUAL_BAND[1]) / 2:
         return None
-    return _rounded(low), min(_rounded(high), survey.spectra.sample_rate / 2)
+    return _rounded(low), min(_rounded(high), ceiling)

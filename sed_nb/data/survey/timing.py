@@ -43,7 +43,9 @@ USUAL_FRAME = 0.04  # seconds
 
 def time_scale(timing: Timing) -> float:
     """The power of two by which to multiply a recipe's frame and clip lengths."""
-    frame = 1.001 * min(timing.shortest / 4, max(timing.gap, timing.shortest / 16))  # for rounding
+    frame = 1.001 * min(
+        timing.shortest / 2.5, max(timing.gap, timing.shortest / 16)
+    )  # for rounding
     if frame < USUAL_FRAME:
         return max(2**-5, 2.0 ** math.floor(math.log2(frame / USUAL_FRAME)))
     coarse = min(timing.shortest / 64, max(timing.gap, timing.shortest / 256))

@@ -9,8 +9,11 @@ __all__ = [
     "MOST_MEMBERS",
     "DEFAULTS",
     "SMALL",
+    "Level",
+    "NORMALISATIONS",
     "NARROW_CHANNELS",
     "auto_members",
+    "auto_level",
     "keeping_cues",
     "BestRecipe",
 ]
@@ -54,11 +57,27 @@ SMALL = {
     "channels": PYRAMID_CHANNELS["small"],
 }
 
-
 # %% ../../../nbs/recipes/best/best.ipynb #986ad52b
+Level = Literal["relative", "floor", "absolute"]
+NORMALISATIONS: dict[Level, Literal["level", "floor", "bands"]] = {
+    "relative": "level",
+    "floor": "floor",
+    "absolute": "bands",
+}
+
+
+def auto_level(plan: "Plan") -> Level | None:
+    """The `level` that the data calls for, if it calls for one."""
+    if plan.survey.cues.level:
+        return "absolute"
+    timing, strong = plan.survey.timing, plan.parts.train.get("strong")
+    all_timed = strong and set(strong.labels.classes) >= set(plan.parts.classes)
+    return "floor" if all_timed and timing and timing.longest < plan.clip.seconds / 4 else None
+
+
 def keeping_cues(augment: tuple[str, ...], pitch: bool, level: str) -> list[str]:
     """The augmentations that keep the `pitch`, if asked, and an absolute `level`."""
-    kept = [name for name in augment if level == "relative" or name not in ("filter", "mix")]
+    kept = [name for name in augment if level != "absolute" or name not in ("filter", "mix")]
     return ["retime" if pitch and name == "warp" else name for name in kept]
 
 
@@ -73,9 +92,7 @@ class BestRecipe(Recipe):
     pooling: Name = setting("from frame scores to a clip score", "linear")
     members: Count = setting("networks trained in sequence, which detect together", 1, le=32)
 
-    level: Literal["relative", "absolute"] = setting(
-        "whether a clip's loudness is ignored, or is a cue; auto follows the events", "relative"
-    )
+    level: Level = setting("what levels are measured from; auto follows the events", "relative")
 
     defaults, small = DEFAULTS, SMALL
 
@@ -84,7 +101,7 @@ class BestRecipe(Recipe):
         return True
 
     def fit(self, plan: "Plan") -> Self:
-        settings = self.suggest(level="absolute") if plan.survey.cues.level else self
+        settings = self.suggest(level=auto_level(plan) or self.level)
         augment = keeping_cues(self.augment, bool(plan.survey.cues.pitch), settings.level)
         return settings.suggest(augment=augment)._fit_to_budget(plan)
 
@@ -112,7 +129,7 @@ class BestRecipe(Recipe):
         from sed_nb.models.network_ensemble import NetworkEnsembleSpec
         from sed_nb.models.networks import FramePoolingSpec
 
-        normalise: Literal["level", "bands"] = "level" if self.level == "relative" else "bands"
+        normalise = NORMALISATIONS[self.level]
         classes, pretrained = len(plan.parts.classes), plan.pretrained
         member = FramePoolingSpec(
             plan.encoder, classes, self.pooling, normalise, pretrained=pretrained
