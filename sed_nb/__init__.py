@@ -15,7 +15,7 @@ from .core.user_error import UserError  # noqa: F401
 if TYPE_CHECKING:
     from sed_nb.inference.base import BaseDetector
     from sed_nb.training.run import Run
-    from sed_nb.training.sweep import Sweep
+    from sed_nb.training.sweep import SweepResult
     from sed_nb.training.sweep.variants import Given
 
 _all_ = ["UserError"]
@@ -38,7 +38,7 @@ def fuse(
     return fuse(runs, run_dir, **options)
 
 
-def sweep(vary: "Given" = None, variants: "Given" = None, **options: Any) -> "Sweep":
+def sweep(vary: "Given" = None, variants: "Given" = None, **options: Any) -> "SweepResult":
     """Train variants by seeds and tabulate them. `sed_nb.training.sweep.sweep` has the options."""
     from sed_nb.training.sweep import sweep
 

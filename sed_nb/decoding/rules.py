@@ -87,9 +87,10 @@ def spacing_decoder(events: pd.DataFrame, classes: Sequence[str], grid: TimeGrid
     gaps = onset - own["offset"].shift(), own["onset"].shift(-1) - offset
     shortest = pd.concat([offset - onset, *gaps], axis=1).min(axis=1)
     seconds = shortest.groupby(events["event_label"]).quantile(0.1).reindex(classes).to_numpy(float)
+    short = 0.5 if grid.time_scale < 1 else 0.4  # on fine frames, a low threshold moves the edges
     thresholds, gates = (
         tuple(np.nan_to_num(np.interp(seconds, [0.5, 2], ends), nan=untimed).round(2).tolist())
-        for ends, untimed in [([0.4, 0.1], 0.4), ([0.7, 0.3], 0.5)]
+        for ends, untimed in [([short, 0.1], 0.4), ([0.7, 0.3], 0.5)]
     )
     seconds = np.nan_to_num(seconds, nan=BASELINE_WINDOW).clip(max=3.2)
     return Decoder(thresholds, odd_windows(seconds, grid), gates, gated="events")

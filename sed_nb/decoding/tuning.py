@@ -8,6 +8,7 @@ __all__ = [
     "WINDOWS",
     "GATES",
     "WIDE_GATES",
+    "CLEAR_GAIN",
     "TUNERS",
     "clip_counts",
     "decoded_counts",
@@ -57,6 +58,10 @@ WINDOWS = (0.05, 0.1, 0.17, 0.27, 0.42, 0.65, 1.0, 1.5, 2.2, 3.2)  # seconds
 GATES = (0.05, 0.15, 0.25, 0.35)
 
 
+def _windows(grid: TimeGrid) -> tuple[float, ...]:
+    return odd_windows(np.multiply(WINDOWS, grid.time_scale), grid)
+
+
 def _active_tracks(gated: FrameScores) -> tuple[FrameScores, NDArray, NDArray]:
     """Scores of one class, with a recording for each recording and class that passes a threshold."""
     bounds = gated.bounds
@@ -77,7 +82,7 @@ def f1_surface(
     for by_window, gate in zip(surface, progress(gates, "Tuning the decoder"), strict=True):
         one = decoder.only([0]).changed([0], gate=gate)
         tracks, recording, label = _active_tracks(predictions.timeline(one.clip_gates))
-        for by_threshold, window in zip(by_window, odd_windows(WINDOWS, tracks.grid), strict=True):
+        for by_threshold, window in zip(by_window, _windows(tracks.grid), strict=True):
             median = MedianFilter(tracks.bounds, int(tracks.grid.length(window)))
             for f1, threshold in zip(by_threshold, THRESHOLDS, strict=True):
                 found = one.changed([0], threshold, window).runs(tracks, median).events(tracks)
@@ -104,7 +109,7 @@ def _tune_gates(reference: Labels, predictions: Predictions, decoder: Decoder) -
 def _choose(
     decoder: Decoder, objective: NDArray, labels: ArrayLike, gates: Sequence[float], grid: TimeGrid
 ) -> Decoder:
-    windows = odd_windows(WINDOWS, grid)
+    windows = _windows(grid)
     for label in np.flatnonzero(labels).tolist():
         gate, window, threshold = np.unravel_index(
             objective[..., label].argmax(), objective.shape[:3]
@@ -129,6 +134,7 @@ def tune(reference: Labels, predictions: Predictions, decoder: Decoder) -> Decod
 
 # %% ../../nbs/decoding/tuning.ipynb #85689ce4
 WIDE_GATES = (0.2, 0.35, 0.5, 0.65, 0.8)
+CLEAR_GAIN = 0.03  # of macro F1
 
 
 def _steps(grid: Sequence[float], settings: Sequence[float]) -> NDArray:
@@ -137,25 +143,38 @@ def _steps(grid: Sequence[float], settings: Sequence[float]) -> NDArray:
     return np.abs(places[:, None] - np.interp(settings, grid, places).round())
 
 
+def _shared_start(surface: NDArray, decoder: Decoder, f1: NDArray, grid: TimeGrid) -> Decoder:
+    """One setting for all classes if it clearly beats the `decoder`, whose scores are `f1`."""
+    found = surface.any((0, 1, 2))
+    mean = surface[..., found].mean(3, keepdims=True) if found.any() else surface[..., :1]
+    objective = mean + _blurred(mean)
+    if not found.any() or mean.flat[objective.argmax()] < f1[found].mean() + CLEAR_GAIN:
+        return decoder
+    every_class = np.ones(len(f1), bool)
+    return _choose(decoder, objective.repeat(len(f1), 3), every_class, WIDE_GATES, grid)
+
+
 def nudge(reference: Labels, predictions: Predictions, decoder: Decoder) -> Decoder:
     """`decoder`, moved only for the classes where the `reference` shows a clear gain."""
     if reference.kind != "strong":
         decoder = fit_to_detections(decoder, reference.tags, predictions)
         return _tune_gates(reference, predictions, decoder)
-    steps = _steps(WINDOWS, decoder.windows)[:, None] + _steps(THRESHOLDS, decoder.thresholds)
+    surface, grid = f1_surface(reference, predictions, decoder, WIDE_GATES), predictions.grid
+    decoder = _shared_start(
+        surface, decoder, decoded_counts(reference, predictions, decoder).f1, grid
+    )
+    windows = np.multiply(WINDOWS, grid.time_scale).tolist()
+    steps = _steps(windows, decoder.windows)[:, None] + _steps(THRESHOLDS, decoder.thresholds)
     steps = steps + 2 * _steps(WIDE_GATES, decoder.gates)[:, None, None]
     events = (
         reference.events["event_label"].value_counts().reindex(predictions.classes, fill_value=1)
     )
-    objective = _blurred(f1_surface(reference, predictions, decoder, WIDE_GATES))
-    objective -= 0.15 / np.sqrt(events.to_numpy()) * steps
+    objective = _blurred(surface) - 0.15 / np.sqrt(events.to_numpy()) * steps
     to_beat = np.maximum(
         decoded_counts(reference, predictions, decoder).f1,
         (objective * (steps == 0)).max((0, 1, 2)),
     )
-    return _choose(
-        decoder, objective, objective.max((0, 1, 2)) > to_beat, WIDE_GATES, predictions.grid
-    )
+    return _choose(decoder, objective, objective.max((0, 1, 2)) > to_beat, WIDE_GATES, grid)
 
 
 TUNERS = {"paper": lambda reference, predictions, decoder: decoder, "tuned": tune, "nudged": nudge}

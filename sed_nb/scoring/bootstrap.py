@@ -26,7 +26,7 @@ from numpy.typing import NDArray
 
 from ..core.user_error import UserError
 from .metrics import Counts, f1_score, ratio
-from .psds import ThresholdSweep
+from .psds import Sweep
 
 # %% ../../nbs/scoring/bootstrap.ipynb #503ce705
 MIN_RECORDINGS = 5
@@ -150,7 +150,7 @@ def paired_differences(a: Counts, b: Counts, bootstrap: Bootstrap = DEFAULT) -> 
 
 
 # %% ../../nbs/scoring/bootstrap.ipynb #54897ae6
-def psds_interval(sweep: ThresholdSweep, bootstrap: Bootstrap = DEFAULT) -> Interval | None:
+def psds_interval(sweep: Sweep, bootstrap: Bootstrap = DEFAULT) -> Interval | None:
     """The interval of a sweep's PSDS; None if too few recordings have events."""
     width = max(max(changes.alarms.shape) for changes in sweep.changes.values())
     scores = np.concatenate([*map(sweep.resampled, bootstrap.weights(len(sweep.hours), width))])

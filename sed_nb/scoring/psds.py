@@ -8,7 +8,7 @@ __all__ = [
     "Scenario",
     "Curve",
     "Psds",
-    "ThresholdSweep",
+    "Sweep",
     "lasting_events",
     "sweep_scores",
     "sweep_operating_points",
@@ -168,7 +168,7 @@ class Psds:
 
 # %% ../../nbs/scoring/psds.ipynb #0312a4f8
 @dataclass(frozen=True)
-class ThresholdSweep:
+class Sweep:
     """A system judged at all its operating points under one scenario, recording by recording."""
 
     scenario: Scenario
@@ -245,9 +245,7 @@ class _MergedReference:
         np.add.at(seconds, (events.recording, events.label), events.offset - events.onset)
         self.hours = np.column_stack([seconds, [durations[name] for name in filenames]]) / 3600
 
-    def sweep(
-        self, system: Iterable[Candidates], choices: Iterable[str | Scenario]
-    ) -> list[ThresholdSweep]:
+    def sweep(self, system: Iterable[Candidates], choices: Iterable[str | Scenario]) -> list[Sweep]:
         """Judge one class's candidates at a time, under every scenario."""
         scenarios = [_scenario(choice) for choice in choices]
         changes: dict[Scenario, dict[str, _CountChanges]] = {scenario: {} for scenario in scenarios}
@@ -264,16 +262,13 @@ class _MergedReference:
                     costs = _alarm_costs(hours, key.alpha_ct)
                     judged[key] = _count_changes(found, hits, alarms, costs, len(self.hours))
                 by_class[self.classes[label]] = judged[key]
-        return [
-            ThresholdSweep(s, changes[s], self.references, self.hours, self.merged)
-            for s in scenarios
-        ]
+        return [Sweep(s, changes[s], self.references, self.hours, self.merged) for s in scenarios]
 
 
 # %% ../../nbs/scoring/psds.ipynb #a358f93a
 def sweep_scores(
     reference: Labels, scores: FrameScores, scenarios: Iterable[str | Scenario]
-) -> list[ThresholdSweep]:
+) -> list[Sweep]:
     """One sweep over all thresholds for each of the `scenarios`."""
     truth = _MergedReference(
         reference, dict(zip(scores.filenames, scores.durations, strict=True)), Track
@@ -286,7 +281,7 @@ def sweep_operating_points(
     estimates: Iterable[pd.DataFrame],
     durations: Mapping[str, float],
     scenarios: Iterable[str | Scenario],
-) -> list[ThresholdSweep]:
+) -> list[Sweep]:
     """One sweep over the event tables for each of the `scenarios`. Durations are in seconds."""
     truth = _MergedReference(reference, durations, TableTrack)
     listed = {name: durations[name] for name in reference.filenames}

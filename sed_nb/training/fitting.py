@@ -45,8 +45,10 @@ def _clip_seconds(settings: Recipe, survey: Survey, time_pool: int) -> float:
     usual = FRONT_ENDS[settings.front_end].grid(time_pool).hop
     scale = (settings.resolution or usual) / usual
     seconds, longest = settings.clip_seconds * scale, survey.timing.longest if survey.timing else 0
-    most = min(4 * seconds, max(seconds, settings.clip_seconds))
-    return min(3600, max(0.1, seconds, min(most, round(2 * longest, 2))))
+    if scale < 1:
+        most = min(4 * seconds, settings.clip_seconds)
+        seconds = min(most, max(seconds / 2, round(5 * longest, 2))) if longest else seconds
+    return min(3600, max(0.1, seconds))
 
 
 def _needs_crops(strong: Subset, scale: float) -> bool:

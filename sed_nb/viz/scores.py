@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 
 from ..scoring.bootstrap import f1_intervals
 from ..scoring.metrics import Counts
-from ..scoring.psds import ThresholdSweep, lasting_events, sweep_scores
+from ..scoring.psds import Sweep, lasting_events, sweep_scores
 from .review import Review
 
 if TYPE_CHECKING:
@@ -135,7 +135,7 @@ class LiveScores:
 _LEGEND_CLASSES = 12
 
 
-def _draw_roc(ax: Axes, name: str, sweep: ThresholdSweep, classes: Sequence[str]) -> None:
+def _draw_roc(ax: Axes, name: str, sweep: Sweep, classes: Sequence[str]) -> None:
     psds, scenario = sweep.psds(), sweep.scenario
     ax.fill_between(*psds.curve, step="post", color=FAINT, lw=0)
     ax.step(*psds.curve, where="post", c=INK, lw=2.2, zorder=3, label="PSD-ROC")

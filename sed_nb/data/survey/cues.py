@@ -43,9 +43,10 @@ def _matches(template: NDArray, contrast: NDArray) -> NDArray[np.float64]:
     )
 
 
-def _apart(one: NDArray, other: NDArray, margin: float) -> bool:
+def _apart(one: NDArray, other: NDArray) -> bool:
+    """By a semitone, or a decibel."""
     (low, high), (start, end) = (np.nanquantile(own, [0.1, 0.9]) for own in (one, other))
-    return bool(max(start - high, low - end) >= margin)
+    return bool(max(start - high, low - end) >= 1)
 
 
 def _cue(spectra: Spectra, one: NDArray[np.bool_], other: NDArray[np.bool_]) -> str | None:
@@ -54,10 +55,11 @@ def _cue(spectra: Spectra, one: NDArray[np.bool_], other: NDArray[np.bool_]) -> 
     lengths = np.median(spectra.seconds[one]) / np.median(spectra.seconds[other])
     if _matches(template, median(contrast[other])).max() < 0.9 or not 2 / 3 < lengths < 1.5:
         return None
-    if _apart(*(_matches(template, contrast[own]).argmax(1) for own in (one, other)), margin=1):
+    lags = _matches(template, contrast).argmax(1)
+    if _apart(lags[one], lags[other]):
         return "pitch"
     levels = np.nan_to_num(spectra.levels, nan=-200)[:, _shape(template) > 0].max(1)
-    return "level" if _apart(levels[one], levels[other], margin=1) else None
+    return "level" if _apart(levels[one], levels[other]) else None
 
 
 def find_cues(spectra: Spectra, bands: Mapping[str, Band | None]) -> Cues:

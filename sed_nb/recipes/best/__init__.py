@@ -72,7 +72,8 @@ def auto_level(plan: "Plan") -> Level | None:
         return "absolute"
     timing, strong = plan.survey.timing, plan.parts.train.get("strong")
     all_timed = strong and set(strong.labels.classes) >= set(plan.parts.classes)
-    return "floor" if all_timed and timing and timing.longest < plan.clip.seconds / 4 else None
+    short = timing and timing.longest < plan.clip.seconds / 4
+    return "floor" if plan.settings.crops == "events" and all_timed and short else None
 
 
 def keeping_cues(augment: tuple[str, ...], pitch: bool, level: str) -> list[str]:
