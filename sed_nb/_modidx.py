@@ -955,6 +955,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                           'sed_nb/data/survey/spectra.py'),
                                             'sed_nb.data.survey.spectra._levels': ( 'data/survey/spectra.html#_levels',
                                                                                     'sed_nb/data/survey/spectra.py'),
+                                            'sed_nb.data.survey.spectra._measure': ( 'data/survey/spectra.html#_measure',
+                                                                                     'sed_nb/data/survey/spectra.py'),
                                             'sed_nb.data.survey.spectra._spans': ( 'data/survey/spectra.html#_spans',
                                                                                    'sed_nb/data/survey/spectra.py'),
                                             'sed_nb.data.survey.spectra._spread': ( 'data/survey/spectra.html#_spread',

@@ -74,7 +74,16 @@ def setting(description: str, default: Any = ..., **options: Any) -> Any:
 # %% ../../nbs/training/settings.ipynb #f7d94e07
 LENGTHS = ("epochs", "steps", "minutes")
 # These are recorded only if they are set.
-_OPTIONAL = (*LENGTHS, "dataset", "device", "separator", "embeddings", "classes", "collar")
+_OPTIONAL: tuple[str, ...] = (
+    *LENGTHS,
+    "dataset",
+    "device",
+    "separator",
+    "embeddings",
+    "classes",
+    "collar",
+)
+_OPTIONAL += ("band", "resolution")
 
 
 def _overlaid(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

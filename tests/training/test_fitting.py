@@ -83,6 +83,22 @@ def test_the_user_overrides_the_plan_and_the_papers_size_says_what_it_misses(tmp
         assert sum("call_0" in note for note in notes(paper)) == 2
 
 
+def test_tags_alone_lead_the_band_to_a_call_above_the_usual_one(tmp_path):
+    rng, rows = np.random.default_rng(0), ["filename,event_labels"]
+    (tmp_path / "audio").mkdir()
+    for index in range(30):
+        waveform, start = rng.normal(0, 0.003, 4 * 32000), rng.integers(3 * 32000)
+        waveform[start : start + 6400] += (
+            index % 2 * 0.03 * np.sin(np.pi * np.arange(6400) * 9 / 16)
+        )
+        sf.write(tmp_path / f"audio/{index}.wav", waveform, 32000)
+        rows.append(f"{index}.wav,{'call' * (index % 2)}")
+    (tmp_path / "tags.csv").write_text("\n".join(rows))
+    add_split("calls", "audio", "tags.csv")
+    low, high = plan().clip.front_end.band
+    assert low < 9000 < high
+
+
 def test_household_sounds_keep_the_usual_front_end(demo):
     settings = plan(dataset=demo).settings
     assert (settings.band, settings.resolution, settings.clip_seconds) == (None, None, 10)

@@ -9,7 +9,8 @@ __all__ = [
     "CENTRES",
     "EXAMPLES",
     "LEAST_EXAMPLES",
-    "LONGEST_EXAMPLE",
+    "LONGEST_EVENT",
+    "LONGEST_TAGGED",
     "band_levels",
     "Spectra",
     "median",
@@ -50,16 +51,20 @@ def band_levels(waveform: NDArray, rate: int) -> NDArray[np.float64]:
     return np.where(known, 10 * np.log10(density.clip(min=1e-16)), np.nan)
 
 
-def _levels(path: Path, start: float, seconds: float) -> tuple[NDArray[np.float64], int]:
+def _levels(
+    path: Path, start: float, seconds: float, pieces: int = 1
+) -> tuple[NDArray[np.float64], int]:
+    """Each band's highest level in so many `pieces` of a stretch, and the file's sample rate."""
     with open_audio(path) as file:
         rate = file.samplerate
         blocks = read_blocks(file, round(start * rate), max(1, round(seconds * rate)))
-        return band_levels(np.concatenate([np.zeros(0), *blocks]), rate), rate
+        parts = np.array_split(np.concatenate([np.zeros(0), *blocks]), pieces)
+    return np.fmax.reduce([band_levels(part, rate) for part in parts]), rate
 
 
 # %% ../../../nbs/data/survey/spectra.ipynb #434f7ada
 EXAMPLES, LEAST_EXAMPLES = 400, 24  # in all; for each class, if it has them
-LONGEST_EXAMPLE = 5.0  # seconds
+LONGEST_EVENT, LONGEST_TAGGED = 5.0, 60.0  # seconds that are measured
 
 
 def _free_stretch(
@@ -114,14 +119,17 @@ def _examples(subset: Subset) -> Iterator[tuple[str, float, NDArray, NDArray, in
     recordings, spans = {r.filename: r for r in subset.recordings}, _spans(subset)
     by_file = spans.groupby("filename")
     most = max(LEAST_EXAMPLES, EXAMPLES // max(1, spans["event_label"].nunique()))
+    timed = subset.labels.kind == "strong"
     for label, own in progress(spans.groupby("event_label"), "Measuring the events", unit="class"):
         for name, onset, offset, _ in _spread(own, most).itertuples(index=False):
             recording = recordings[name]
             offset = min(offset, recording.duration)
-            centre, length = (onset + offset) / 2, min(offset - onset, LONGEST_EXAMPLE)
+            centre = (onset + offset) / 2
+            length = min(offset - onset, LONGEST_EVENT if timed else LONGEST_TAGGED)
             free = _free_stretch(by_file.get_group(name), recording.duration, centre, length)
             length = free[1] if free else length
-            levels, rate = _levels(recording.path, centre - length / 2, length)
+            pieces = 1 if timed else max(1, round(2 * length))
+            levels, rate = _levels(recording.path, centre - length / 2, length, pieces)
             behind = _levels(recording.path, *free)[0] if free else levels * np.nan
             yield label, offset - onset, levels, behind, rate
 
@@ -131,18 +139,25 @@ def median(values: NDArray) -> NDArray[np.float64]:
     return pd.DataFrame(values, dtype=float).median().to_numpy()
 
 
-def measure_spectra(subsets: Sequence[Subset]) -> Spectra:
-    """Of a sample of each class's events or tagged recordings, from the first subset that has any."""
-    examples: list[tuple] = []
-    for subset in subsets:
-        seen = {label for label, *_ in examples} - {""}
-        examples += [example for example in _examples(subset) if example[0] not in seen]
-    labels, seconds, levels, behind, rates = map(np.array, zip(*examples, strict=True))
+def _measure(subset: Subset) -> list[NDArray]:
+    labels, seconds, levels, behind, rates = map(np.array, zip(*_examples(subset), strict=True))
     alone = np.isnan(behind).all(1)
     backgrounds = behind[~alone]
     for label in np.unique(labels[alone]):
         others = np.vstack([backgrounds, levels[alone & (labels != label)]])
         behind[alone & (labels == label)] = median(others) if len(others) else np.nan
-    kept = labels != ""
-    contrast = (levels - behind)[kept]
-    return Spectra(labels[kept], seconds[kept], levels[kept], contrast, int(rates.max()))
+    return [labels, seconds, levels, levels - behind, rates]
+
+
+def measure_spectra(subsets: Sequence[Subset]) -> Spectra:
+    """Of a sample of each class's events or tagged recordings, from the first subset that has any."""
+    seen, parts = {""}, []
+    for subset in (own for own in subsets if len(_spans(own))):
+        columns = _measure(subset)
+        parts.append([column[~np.isin(columns[0], list(seen))] for column in columns])
+        seen.update(columns[0])
+    if not parts:
+        empty = np.zeros((0, len(CENTRES)))
+        return Spectra(np.zeros(0, str), np.zeros(0), empty, empty, 0)
+    labels, seconds, levels, contrast, rates = map(np.concatenate, zip(*parts, strict=True))
+    return Spectra(labels, seconds, levels, contrast, int(rates.max(initial=0)))

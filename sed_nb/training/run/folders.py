@@ -79,9 +79,7 @@ def new_folder(name: str) -> Path:
 
 # %% ../../../nbs/training/run/folders.ipynb #47dd5c0e
 _PLACES = ("device", "dataset", "separator", "embeddings")
-_AUTO = dict.fromkeys(
-    ["classes", "collar"], "auto"
-)  # settings that are recorded only if they were given
+_AUTO = dict.fromkeys(["classes", "collar", "band", "resolution"], "auto")  # if not recorded
 
 
 def find_obstacle(folder: Path, settings: dict[str, Any], data: dict[str, Any]) -> str | None:
