@@ -22,7 +22,9 @@ COLUMNS = {"filename": "str", "onset": "float64", "offset": "float64", "event_la
 
 def event_table(rows: Iterable[tuple[str, float, float, str]] = ()) -> pd.DataFrame:
     """An event table from `(filename, onset, offset, event_label)` rows."""
-    return pd.DataFrame(list(rows), columns=list(COLUMNS)).astype(COLUMNS)
+    columns = list(zip(*rows, strict=True)) or [()] * len(COLUMNS)
+    typed = zip(COLUMNS.items(), columns, strict=True)
+    return pd.DataFrame({name: pd.Index(values, dtype) for (name, dtype), values in typed})
 
 
 def span_table(rows: Iterable[tuple[str, float, float]] = ()) -> pd.DataFrame:
