@@ -1,48 +1,85 @@
-"""Runs that the first release of format 1 saved still open whole.
+"""Runs that earlier releases saved still open whole, and the papers' recipes train as they did.
 
-That release is taken from the git history, and trains two small runs on the demo set.
+Each release is taken from the git history, and trains small runs.
 """
 
+import os
+import shutil
 import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import ROOT
+from helpers.runs import SYNTHETIC, tiny, weights
 
 import sed_nb
 from sed_nb.scoring.metrics import evaluate
+from sed_nb.training.separation import SeparatorRun
 from sed_nb.viz import report
 
-RELEASE = "b367c95ee24bbf9ba0756bfac4ca62383be9c0ea"
+FIRST = "b367c95ee24bbf9ba0756bfac4ca62383be9c0ea"
+SECOND = "79880b67351b369b42d6a3199fc502e97b40b6ed"
+CLIP, STEPS = "validation_00000.wav", 12
 TRAIN = """
-import os, sys, sed_nb
+import os, sed_nb
 assert sed_nb.__file__.startswith(os.getcwd())
-common = dict(dataset=sys.argv[1], steps=60, batch="4,4,2", clip_seconds=5, device="cpu")
-sed_nb.train(aux="gap", sedb=True, run_dir="guided", **common)
-sed_nb.train(recipe="mean_teacher", run_dir="mean_teacher", **common)
+for name, settings in RUNS.items():
+    sed_nb.train(**settings, run_dir=name)
+"""
+# What the first release could not do.
+COMBINE = """
+import signal
+from sed_nb.training import loop
+from sed_nb.training.separation import train_separator
+from sed_nb.training.train import train
+
+sed_nb.fuse(["guided", "mean_teacher"], "ensemble")
+train_separator({"dataset": RUNS["guided"]["dataset"], "steps": 2, "run_dir": "separator"})
+sed_nb.train(**RUNS["guided"], separator="separator", run_dir="separated")
+loop.EVALUATION_STEPS = 5
+train(RUNS["guided"] | {"run_dir": "stopped"}, lambda _: signal.raise_signal(signal.SIGINT))
 """
 
 
-@pytest.fixture(scope="module")
-def saved(demo, tmp_path_factory):
-    folder, git = tmp_path_factory.mktemp("release"), ["git", "-C", Path(__file__).parents[1]]
-    if subprocess.run([*git, "cat-file", "-e", RELEASE], capture_output=True).returncode:
+def small(few, recipe):
+    return tiny(str(few), recipe, steps=STEPS, augment="shift", decoding="tuned")
+
+
+def paper(few, recipe):
+    settings = {"dataset": str(few), "recipe": recipe, "size": "paper", "device": "cpu"}
+    settings |= {"steps": 2, "batch": "1,1,1", "clip_seconds": 2, "decoding": "paper"}
+    return settings | ({"aux": "gap", "sedb": True} if recipe == "guided" else {})
+
+
+def run_release(commit, code, runs, folder, python):
+    git = ["git", "-C", ROOT]
+    if subprocess.run([*git, "cat-file", "-e", commit], capture_output=True).returncode:
         pytest.skip("this copy's git history lacks the release")
-    archive = subprocess.check_output([*git, "archive", RELEASE])
+    archive = subprocess.check_output([*git, "archive", commit])
     subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-    subprocess.run([sys.executable, "-c", TRAIN, demo], cwd=folder, check=True)
+    env = os.environ | {"SED_NB_CACHE": str(folder / "cache")}
+    subprocess.run([python, "-c", f"RUNS = {runs}{code}"], cwd=folder, env=env, check=True)
     return folder
 
 
-@pytest.mark.parametrize("recipe", ["guided", "mean_teacher"])
-def test_a_saved_run_gives_what_it_gave(saved, recipe, tmp_path):
-    run = sed_nb.open_run(saved / recipe)
-    assert run.settings["recipe"] == recipe and run.history["step"].iloc[-1] == 60
-    assert run.caption("tuning") in report.learning_curves(run).texts[1].get_text()
-    assert run.caption() in report.summary(run).data and run.split("tuning").labels.filenames
+@pytest.fixture(scope="module")
+def first(few, python, tmp_path_factory):
+    runs = {recipe: small(few, recipe) for recipe in ("guided", "mean_teacher")}
+    return run_release(FIRST, TRAIN, runs, tmp_path_factory.mktemp("first"), python)
 
+
+@pytest.fixture(scope="module")
+def second(few, python, tmp_path_factory):
+    runs = {recipe: small(few, recipe) for recipe in ("guided", "mean_teacher")}
+    runs |= {f"paper_{recipe}": paper(few, recipe) for recipe in runs}
+    runs["best"] = small(few, "best") | {"members": 2, "augment": "warp", "decoding": "nudged"}
+    runs["best"] |= {"learning_rate": 0.05}  # so that it detects something by then
+    return run_release(SECOND, TRAIN + COMBINE, runs, tmp_path_factory.mktemp("second"), python)
+
+
+def assert_gives_what_it_gave(run, copy):
+    assert run.caption() in report.summary(run).data and run.split("tuning").labels.filenames
     split = run.split()
     events = run.decoder.decode(split.predictions)
     written = pd.read_csv(run.folder / "validation/detections.tsv", sep="\t")
@@ -50,13 +87,61 @@ def test_a_saved_run_gives_what_it_gave(saved, recipe, tmp_path):
     scores = evaluate(split.labels, events, run.classes)
     assert scores["segment_f1"] == pytest.approx(run.metrics["segment_f1"])
 
-    then = split.predictions.select(["validation_00000.wav"])
-    now = sed_nb.load(run.folder, "cpu").predict(split.paths["validation_00000.wav"])
+    then = split.predictions.select([CLIP])
+    now = sed_nb.load(run.folder, "cpu").predict(split.paths[CLIP])
     assert np.allclose(now.frame_scores, then.frame_scores, atol=2e-3)
     assert np.allclose(now.clip_scores, then.clip_scores, atol=2e-3)
-    assert run.with_decoder(run.decoder, "tuning", tmp_path / "copy").decoder == run.decoder
+    assert run.with_decoder(run.decoder, "tuning", copy).decoder == run.decoder
 
 
-def test_saved_runs_can_be_fused(saved, tmp_path):
+@pytest.mark.parametrize(
+    ("release", "name", "recipe"),
+    [
+        ("first", "guided", "guided"),
+        ("first", "mean_teacher", "mean_teacher"),
+        ("second", "guided", "guided"),
+        ("second", "mean_teacher", "mean_teacher"),
+        ("second", "best", "best"),
+        ("second", "separated", "guided"),
+    ],
+)
+def test_a_saved_run_gives_what_it_gave(request, release, name, recipe, tmp_path):
+    run = sed_nb.open_run(request.getfixturevalue(release) / name)
+    assert run.settings["recipe"] == recipe and run.history["step"].iloc[-1] == STEPS
+    assert run.caption("tuning") in report.learning_curves(run).texts[1].get_text()
+    assert (run.detector.foreground is not None) == (name == "separated")
+    assert_gives_what_it_gave(run, tmp_path / "copy")
+
+
+def test_a_saved_ensemble_gives_what_it_gave(second, tmp_path):
+    run = sed_nb.open_run(second / "ensemble")
+    assert list(run.member_histories()) == ["guided", "mean_teacher"]
+    assert_gives_what_it_gave(run, tmp_path / "copy")
+
+
+def test_a_saved_separator_scores_as_it_did(second, few):
+    run = SeparatorRun.open(second / "separator")
+    assert run.history["step"].tolist() == [2] and len(run.scores)
+    again = run.separator.score(few / "audio" / SYNTHETIC).loc[run.scores.index]
+    assert np.allclose(again["separated"], run.scores["separated"], atol=0.05)
+
+
+@pytest.mark.parametrize("release", ["first", "second"])
+def test_saved_runs_can_be_fused(request, release, tmp_path):
+    saved = request.getfixturevalue(release)
     run = sed_nb.fuse([saved / "guided", saved / "mean_teacher"], tmp_path / "both")
-    assert run.detector.predict(run.split().paths["validation_00000.wav"]).classes == run.classes
+    assert run.detector.predict(run.split().paths[CLIP]).classes == run.classes
+
+
+def test_an_interrupted_run_resumes_to_the_weights_that_it_would_have_had(second, few, tmp_path):
+    stopped = sed_nb.open_run(shutil.copytree(second / "stopped", tmp_path / "stopped"))
+    assert stopped.metrics["interrupted"] and stopped.metrics["train_steps"] == 5
+    resumed = sed_nb.train(**small(few, "guided"), run_dir=stopped.folder)
+    assert resumed.history["step"].tolist() == [5, STEPS]
+    assert weights(resumed) == weights(sed_nb.open_run(second / "guided"))
+
+
+@pytest.mark.parametrize("recipe", ["guided", "mean_teacher"])
+def test_the_papers_recipes_train_to_the_same_weights(second, few, recipe, tmp_path):
+    now = sed_nb.train(**paper(few, recipe), run_dir=tmp_path / "run")
+    assert weights(now) == weights(sed_nb.open_run(second / f"paper_{recipe}"))

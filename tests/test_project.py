@@ -7,11 +7,12 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from collections import defaultdict
 from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
-from helpers import ROOT
+from helpers import BARE, ROOT
 
 TOOLS = Path(sysconfig.get_path("scripts"))
 LAYERS = "core data models scoring decoding inference training recipes viz cli".split()  # noqa: SIM905
@@ -83,6 +84,19 @@ def test_a_layer_imports_only_from_those_above_it(layer):
         assert layers_imported(name, text) <= allowed, name
 
 
+def test_no_module_name_or_class_name_is_used_twice():
+    homes = defaultdict(list)
+    for name, text in contents(ROOT, "sed_nb/*/**/*.py").items():
+        module = name.removesuffix(".py").removesuffix("/__init__")
+        homes[Path(module).name].append(module)
+        for node in ast.walk(ast.parse(text)):
+            if isinstance(node, ast.ClassDef):
+                homes[node.name].append(module)
+    repeated = {name: sorted(modules) for name, modules in homes.items() if len(modules) > 1}
+    # Users' notebooks import both of these.
+    assert repeated == {"separation": ["sed_nb/training/separation", "sed_nb/viz/separation"]}
+
+
 def test_the_notebook_offers_every_setting_at_its_default():
     from sed_nb.training.config import Config, parse_settings
 
@@ -93,7 +107,7 @@ def test_the_notebook_offers_every_setting_at_its_default():
     assert parse_settings(offered).at("small").record() == parse_settings({}).at("small").record()
 
 
-def test_a_wheel_trains_outside_the_checkout(tmp_path, demo):
+def test_a_wheel_trains_outside_the_checkout(tmp_path, few, python):
     names = ["nbs", "sed_nb", "setup.py", "MANIFEST.in", "README.md", "data_manifest.csv"]
     source, site, work = (
         copy_sources(tmp_path / "source", *names),
@@ -114,13 +128,14 @@ def test_a_wheel_trains_outside_the_checkout(tmp_path, demo):
         wheel,
         cwd=tmp_path,
     )
-    shutil.copytree(demo, work / "data/demo")  # smaller than the one that would be made
-    installed = {"cwd": work, "env": os.environ | {"PYTHONPATH": str(site)}}
+    shutil.copytree(few, work / "data/demo")  # smaller than the one that would be made
+    installed = {"cwd": work, "env": os.environ | BARE | {"PYTHONPATH": str(site)}}
     assert str(site) in run(sys.executable, "-c", "import sed_nb; print(sed_nb)", **installed)
 
-    folder = run(site / "bin/sed-nb", "train", "--steps", "2", **installed).strip()
+    folder = run(site / "bin/sed-nb", "train", "--steps=2", "--batch=1,1,1", **installed).strip()
     metrics = json.loads(Path(folder, "metrics.json").read_text())
     assert Path(folder).parent == work / "runs" and metrics["synthetic"]
     run(site / "bin/sed-nb", "init", ".", **installed)
-    run(TOOLS / "papermill", "nbs/train.ipynb", "out.ipynb", "-p", "steps", "2", **installed)
+    brief = "-p", "steps", "2", "-p", "batch", "1,1,1"
+    run(python, TOOLS / "papermill", "nbs/train.ipynb", "out.ipynb", *brief, **installed)
     assert len(list(work.glob("runs/*/metrics.json"))) == 2

@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 from copy import deepcopy
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from benchmark.plain import plain
+from helpers import BARE
 from torch.nn import functional as F
 
 from sed_nb.decoding import tuning
@@ -80,34 +80,29 @@ torch.nn.modules.module.register_module_forward_hook(
     lambda layer, _, output: seen.add(output.dtype) if isinstance(layer, torch.nn.Conv2d) else None
 )
 for recipe, augment in [("guided", "shift"), ("mean_teacher", "aps"), ("best", "warp")]:
-    sed_nb.train(recipe=recipe, augment=augment, dataset=sys.argv[1], steps=2, batch="1,1,0")
+    sed_nb.train(recipe=recipe, augment=augment, dataset=sys.argv[1], steps=2, batch="1,1,0",
+                 clip_seconds=2, decoding="paper")
 assert seen == {torch.float32}, seen
 """
 
 
-def test_it_trains_without_bfloat16_or_a_compiler(few, tmp_path):
-    bare = os.environ | {
-        "PATH": "",
-        "CC": "/absent",
-        "CXX": "/absent",
-        "ONEDNN_MAX_CPU_ISA": "AVX2",
-    }
-    command = [sys.executable, "-c", BARE_MACHINE, few]
+def test_it_trains_without_bfloat16_or_a_compiler(few, python, tmp_path):
+    command, bare = [python, "-c", BARE_MACHINE, few], os.environ | BARE
     result = subprocess.run(command, cwd=tmp_path, env=bare, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-3000:]
 
 
-def benchmark(script, arguments):
-    command = [sys.executable, Path(__file__).parent / script, *arguments.split()]
+def benchmark(python, script, arguments):
+    command = [python, Path(__file__).parent / script, *arguments.split()]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-3000:]
     return result.stdout
 
 
-def test_the_benchmark_runs():
-    table = benchmark("benchmark", "clips liu f1 slider evaluate --scale 0.01 --turns 1")
+def test_the_benchmark_runs(python):
+    table = benchmark(python, "benchmark", "clips liu f1 slider evaluate --scale 0.01 --turns 1")
     assert table.count("×") == 3 and "slider" in table and "`sed-nb evaluate`" in table
 
 
-def test_a_job_is_timed_through_each_interface():
-    assert benchmark("benchmark/jobs.py", "--scale 0.05 --until check").count(" GiB") == 3
+def test_a_job_is_timed_through_each_interface(python):
+    assert benchmark(python, "benchmark/jobs.py", "--scale 0.05 --until check").count(" GiB") == 3

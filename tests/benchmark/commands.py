@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 
@@ -16,4 +17,4 @@ def python(code, options):
 
 
 def command(arguments, options):
-    return _repeat(Path(sys.executable).with_name("sed-nb"), *arguments.split())
+    return _repeat(Path(sysconfig.get_path("scripts"), "sed-nb"), *arguments.split())

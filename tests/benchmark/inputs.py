@@ -23,7 +23,7 @@ from sed_nb.decoding.decoder import Decoder
 
 def _write_audio(scale):
     """400 clips of 10 s, and one file of an hour, times the `scale`."""
-    ensure_demo(Path("demo").resolve(), scale=0.05)
+    ensure_demo(Path("demo").resolve(), scale=min(0.05, scale))
     sounds = [sf.read(path, dtype="int16")[0] for path in sorted(Path("demo").rglob("*.wav"))]
     for name in ("clips", "long"):
         Path(name).mkdir()

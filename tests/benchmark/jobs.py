@@ -9,6 +9,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -17,7 +18,7 @@ from typing import NamedTuple
 
 import nbformat
 
-NOTEBOOKS, PROGRAMS = Path(__file__).parents[2] / "nbs", Path(sys.executable).parent
+NOTEBOOKS, PROGRAMS = Path(__file__).parents[2] / "nbs", Path(sysconfig.get_path("scripts"))
 INTERFACES = ("Command line", "Python", "Notebook")
 SPLITS = {"strong": 60, "weak": 20, "unlabelled": 40, "validation": 60}  # recordings of a minute
 

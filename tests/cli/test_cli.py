@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import soundfile as sf
+from helpers.runs import options
 
 import sed_nb
 from sed_nb.cli.main import main
@@ -127,6 +128,13 @@ def record_whistles(folder, count, seed):
     return pd.DataFrame(rows, columns=["filename", "onset", "offset", "event_label"])
 
 
+BRIEFLY = {
+    "guided": {"steps": 60, "channels": "8,8,16", "teacher_channels": "4,4,8,8,8"},
+    "mean_teacher": {"steps": 60, "channels": "8,8,16,16"},
+    "best": {"steps": 70, "channels": "4,8,8,16", "members": 1},
+}
+
+
 @pytest.mark.parametrize(
     ("kind", "recipe"),
     [("strong", "mean_teacher"), *product(["strong", "weak"], ["guided", "best"])],
@@ -140,7 +148,7 @@ def test_from_own_recordings_to_a_detector(cli, tmp_path, kind, recipe):
 
     cli("data", "add", "garden", "recordings", "labels.csv")
     assert "No problems" in cli("data", "check", "garden").out
-    short = "--steps", 120, "--clip-seconds", 4, "--run-dir", "runs/garden"
+    short = options(BRIEFLY[recipe] | {"clip_seconds": 4, "run_dir": "runs/garden"})
     assert "are dropped" in cli("train", "--dataset", "garden", "--recipe", recipe, *short).err
     cli("detect", "runs/garden", "new", "--output", "found.csv")
 

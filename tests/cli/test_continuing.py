@@ -5,7 +5,6 @@ import json
 import shutil
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -80,7 +79,7 @@ def test_standard_output_is_whole_or_empty_and_continues(detect, capsys):
     assert main(["evaluate", "whole.tsv", "stopped.tsv"]) == 2
 
 
-def test_a_killed_command_continues(detect):
+def test_a_killed_command_continues(detect, python):
     code = """import os, signal, sys
 from sed_nb.cli.main import main
 from sed_nb.data.export import outputs
@@ -88,7 +87,7 @@ write = outputs.write_bytes
 outputs.write_bytes = lambda p, c: os.kill(os.getpid(), 9) if "20" in p.name else write(p, c)
 main(sys.argv[1:])"""
     command = "--format", "raven", "--output"
-    killed = subprocess.run([sys.executable, "-c", code, "detect", "run", "audio", *command, "out"])
+    killed = subprocess.run([python, "-c", code, "detect", "run", "audio", *command, "out"])
     assert killed.returncode == -signal.SIGKILL
     assert "20 of 40 recordings are done" in detect(*command, "out")[0].err
     detect(*command, "whole")

@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import sys
 
 import pytest
 from helpers import NOTEBOOKS
@@ -11,9 +10,9 @@ from helpers import NOTEBOOKS
 NOTEBOOK = NOTEBOOKS / "train.ipynb"
 
 
-def papermill(folder, **parameters):
+def papermill(python, folder, **parameters):
     options = [str(word) for pair in parameters.items() for word in ("-p", *pair)]
-    command = [sys.executable, "-m", "papermill", NOTEBOOK, "out.ipynb", *options]
+    command = [python, "-m", "papermill", NOTEBOOK, "out.ipynb", *options]
     # ipykernel leaves the terminal alone if it sees that pytest is running.
     env = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
     return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
@@ -26,8 +25,10 @@ def papermill(folder, **parameters):
         ({"recipe": "mean_teacher", "augment": "atr,drc"}, {"augment": ["atr", "drc"]}),
     ],
 )
-def test_training_leaves_a_run_and_a_report(tmp_path, demo, parameters, expected):
-    result = papermill(tmp_path, dataset=demo, steps=3, **parameters)
+def test_training_leaves_a_run_and_a_report(python, tmp_path, few, parameters, expected):
+    result = papermill(
+        python, tmp_path, dataset=few, steps=3, batch="1,1,1", clip_seconds=2, **parameters
+    )
     assert result.returncode == 0, result.stderr[-3000:]
     assert "Macro event F1" in result.stderr  # progress reaches the terminal
     [config] = tmp_path.glob("runs/*/config.json")
@@ -46,8 +47,8 @@ def test_training_leaves_a_run_and_a_report(tmp_path, demo, parameters, expected
         ({"dataset": "desed"}, "there is no audio folder"),
     ],
 )
-def test_a_mistake_stops_the_notebook_and_is_named(tmp_path, parameters, message):
-    result = papermill(tmp_path, **parameters)
+def test_a_mistake_stops_the_notebook_and_is_named(python, tmp_path, parameters, message):
+    result = papermill(python, tmp_path, **parameters)
     assert result.returncode != 0 and message in result.stderr
     assert not (tmp_path / "runs").exists()
     cells = json.loads((tmp_path / "out.ipynb").read_text("utf-8"))["cells"]

@@ -6,7 +6,6 @@ import re
 import secrets
 import shutil
 import subprocess
-import sys
 import time
 from contextlib import contextmanager
 
@@ -31,7 +30,7 @@ PATIENCE = 120  # seconds
 
 
 @contextmanager
-def jupyter_lab(root):
+def jupyter_lab(root, python):
     """A server on loopback, with a token and settings of its own. Yields its address and token."""
     home, token = root / ".jupyter", secrets.token_hex(16)
     for name, values in SETTINGS.items():
@@ -40,7 +39,7 @@ def jupyter_lab(root):
         path.write_text(json.dumps(values))
     folders = {f"JUPYTER_{k.upper()}_DIR": str(home / k) for k in ("config", "data", "runtime")}
     env = os.environ | folders | {"JUPYTER_TOKEN": token, "IPYTHONDIR": str(home / "ipython")}
-    command = [sys.executable, "-m", "jupyterlab", *SERVER.split()]
+    command = [python, "-m", "jupyterlab", *SERVER.split()]
     with (home / "log").open("w") as log:
         server = subprocess.Popen(command, cwd=root, env=env, stdout=log, stderr=log)
     try:
@@ -58,14 +57,16 @@ def jupyter_lab(root):
 
 
 @contextmanager
-def browsing(root):
+def browsing(root, python):
     """One server and one browser. Yields a function that opens a notebook of `root` in a new page."""
-    with jupyter_lab(root) as (address, token), sync_playwright() as playwright:
+    with jupyter_lab(root, python) as (address, token), sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS.split())
         expect.set_options(timeout=1000 * PATIENCE)
 
         def open_notebook(name):
-            page = browser.new_page(viewport={"width": 1500, "height": 1100})
+            page = browser.new_page(
+                viewport={"width": 1500, "height": 1100}, reduced_motion="reduce"
+            )
             page.set_default_timeout(1000 * PATIENCE)
             page.goto(f"{address}/lab/workspaces/{name}/tree/{name}.ipynb?token={token}")
             kernel = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"

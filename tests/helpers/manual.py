@@ -11,10 +11,9 @@ from markdown_it import MarkdownIt
 
 import sed_nb
 from helpers import NOTEBOOKS, ROOT
+from helpers.runs import SYNTHETIC
 from sed_nb.data.demo import ensure_demo
 from sed_nb.data.mixer import Mixer, SoundBank, write_soundscapes
-
-SYNTHETIC = "train/synthetic20/soundscapes"
 
 
 def blocks(page):

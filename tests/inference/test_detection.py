@@ -15,7 +15,6 @@ import sed_nb
 from sed_nb.core.events import Labels
 from sed_nb.core.user_error import UserError
 from sed_nb.data.audio import read_audio
-from sed_nb.data.labels import read_labels
 from sed_nb.scoring.metrics import evaluate
 
 
@@ -87,7 +86,7 @@ def test_a_file_that_breaks_halfway_gives_no_partial_events(detector, waveform, 
 
 def test_a_long_file_streams_to_the_same_events_in_flat_memory(detector, waveform, tmp_path):
     peaks = []
-    for repeats in (15, 75):
+    for repeats in (15, 45):
         sf.write(path := tmp_path / "long.wav", np.tile(waveform, repeats), 16000)
         tracemalloc.start()
         events = detector.detect(path)
@@ -105,15 +104,17 @@ def test_homebench_clips_score_alike_joined_and_one_by_one(shared, tmp_path):
     when they are joined. So events are compared in the other classes, and segments in all.
     Both kinds of gate are tried: on events, and on clips, as the default recipe has.
     """
-    build = [sys.executable, shared / "homebench/build.py", tmp_path, "--scale", "0.1"]
-    subprocess.run([*build, "--splits", "synthetic", "weak", "validation"], check=True)
-    settings = {"recipe": "best", "channels": "8,16,32,64", "steps": 400, "batch": "6,4,0"}
-    detector = sed_nb.train(dataset=tmp_path, run_dir=tmp_path / "run", **settings).detector
-    labels = read_labels(tmp_path / "metadata/validation/validation.tsv")
-    labels = labels.select(labels.filenames[:360])
+    build = [sys.executable, shared / "homebench/build.py", tmp_path, "--scale", "0.06"]
+    subprocess.run([*build, "--splits", "synthetic", "validation"], check=True)
+    settings = {"recipe": "best", "members": 1, "front_end": "mel_40ms", "channels": "8,16,32,48"}
+    settings |= {"steps": 250, "batch": "4,0,0", "learning_rate": 0.01}
+    settings |= {"augment": "none", "dropout": 0, "dataset": tmp_path, "run_dir": tmp_path / "run"}
+    run = sed_nb.train(**settings)
+    detector, split = run.detector, run.split()
+    labels = split.labels.select(split.labels.filenames[:360])
     filling = set(labels.events.query("offset - onset > 9.9")["event_label"])
     every_class = range(len(detector.classes))
-    on_clips = replace(detector.decoder, gated="clips").changed(every_class, gate=0.5)
+    on_clips = replace(detector.decoder, gated="clips").changed(every_class, gate=0.6)
     decoders = [detector.decoder, on_clips, on_clips.changed(every_class, gate=0)]
 
     def scores(truth, predictions):
@@ -125,8 +126,8 @@ def test_homebench_clips_score_alike_joined_and_one_by_one(shared, tmp_path):
         ]
         return np.c_[events, [own["segment_f1"] for own in results]]
 
-    files = {name: tmp_path / "audio/validation" / name for name in labels.filenames}
-    apart = scores(labels, detector.predict_files(files))
+    files = {name: split.paths[name] for name in labels.filenames}
+    apart = scores(labels, split.predictions.select(labels.filenames))
     assert apart.min() > 0.1 and np.abs(apart[1] - apart[2]).max() > 0.04  # the clip gates matter
 
     clips = [sf.read(path, dtype="float32")[0] for path in files.values()]

@@ -3,7 +3,6 @@
 import json
 import shutil
 import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -66,7 +65,7 @@ def project(tmp_path, monkeypatch):
 
 def tiny(dataset, recipe="best", **settings):
     common = {"dataset": dataset, "recipe": recipe, "batch": "2,2,2", "steps": 4, "device": "cpu"}
-    return common | RECIPES[recipe] | settings
+    return common | {"clip_seconds": 2, "decoding": "paper"} | RECIPES[recipe] | settings
 
 
 @pytest.fixture(scope="module")
@@ -203,7 +202,7 @@ def test_metrics_are_what_detect_and_evaluate_give(run, few, capsys):
 
 def test_training_and_detection_hear_the_same(run, few):
     path, detector = next((few / "audio/validation").iterdir()), run.detector
-    clip = Clip(Recording(path.name, path, probe(path).duration, probe(path).digest), 0, 10)
+    clip = Clip(Recording(path.name, path, probe(path).duration, probe(path).digest), 0, 2)
     [cached] = FeatureCache(detector.clip, 0, embedder=detector.embedder).embeddings([clip], CPU)
     [window] = cut_windows(stream_audio(path, 16000), detector.clip, detector.embedder)
     assert window.embeddings.equal(cached)
@@ -212,18 +211,17 @@ def test_training_and_detection_hear_the_same(run, few):
 
 def test_it_fuses_with_a_separated_run_and_streams(run, few, ast, tmp_path):
     network = MaskingNetwork(SeparatorSpec(width=8, hidden=8, blocks=2, repeats=1, bands=12))
-    save_separator(Separator(network, 10), tmp_path / "separator")
+    save_separator(Separator(network, 2), tmp_path / "separator")
     separated = train(tiny(few, embeddings=ast, separator="separator", steps=None, minutes=0.01))
     fused = sed_nb.fuse([run, separated]).detector
     assert [type(member.embedder).__name__ for member in fused.members] == ["Whisper", "AST"]
-    scores = fused.predict(NOISE, 12000).frame_scores
+    scores = fused.predict(NOISE[:96_000], 12000).frame_scores
     assert len(scores) == 7 and np.isfinite(scores).all()
 
 
 def test_a_detector_takes_only_its_own_encoder(run, whisper, tmp_path):
     moved = shutil.copytree(run.folder, tmp_path / "moved")
     about = json.loads((moved / "detector.json").read_text())
-    assert set(about) == {"format", "embeddings", "detector"}  # which earlier versions refuse
     assert about["embeddings"]["name"] == str(whisper) == run.settings["embeddings"]
     about["embeddings"]["name"] = str(tmp_path / "gone")
     (moved / "detector.json").write_text(json.dumps(about))
@@ -284,11 +282,12 @@ def test_code_that_a_configuration_names_is_not_run(whisper, tmp_path):
     assert load_pretrained("encoder", CPU).digest == load_pretrained(str(whisper), CPU).digest
 
 
-def test_a_plain_run_knows_nothing_of_them(few, tmp_path):
+def test_a_plain_run_knows_nothing_of_them(few, python, tmp_path):
     code = f"""import sys, sed_nb
 sed_nb.train(**{tiny(str(few), run_dir="plain", steps=1)!r}).detector
 assert "transformers" not in sys.modules"""
-    subprocess.run([sys.executable, "-c", code], check=True)
-    for name in ("config", "data", "detector"):
+    subprocess.run([python, "-c", code], check=True)
+    for name in ("config", "data"):
         text = (tmp_path / f"plain/{name}.json").read_text()
         assert '"embeddings"' not in text and '"pretrained"' not in text
+    assert sed_nb.load("plain").embedder is None

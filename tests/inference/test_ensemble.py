@@ -217,11 +217,11 @@ def test_mistakes_are_named_and_no_run_is_overwritten(seeds):
     assert (run.folder / "metrics.json").stat().st_mtime_ns == written
 
 
-def test_weak_labels_are_enough(demo):
-    rows = f"mine,train,weak,{demo}/audio/train/weak,{demo}/metadata/train/weak.tsv"
+def test_weak_labels_are_enough(few):
+    rows = f"mine,train,weak,{few}/audio/train/weak,{few}/metadata/train/weak.tsv"
     Path("mine.csv").write_text(f"dataset,split,kind,audio,labels\n{rows}\n")
     settings = BRIEF | {"dataset": "mine.csv", "batch": "0,2,0", "channels": "4,4,8"}
-    members = [sed_nb.train(**settings, seed=seed) for seed in (0, 1)]
+    members = [sed_nb.train(**settings, clip_seconds=2, seed=seed) for seed in (0, 1)]
     run = sed_nb.fuse(members, weights="per_class", decoding="tuned")
     assert run.metrics["event_f1"] is None and run.metrics["tagging_f1"] is not None
     assert run.metrics["members"][members[0].name]["f1"] == members[0].metrics["tagging_f1"]
@@ -297,10 +297,10 @@ def test_a_score_just_under_its_gate_is_not_printed_as_equal(seeds):
         decoder=review.decoder.changed(range(len(review.classes)), gate=0.35),
     )
     texts = {text.get_text() for ax in report.example_clip(review).axes for text in ax.texts}
-    assert "0.34 < 0.35" in texts
+    assert "0.349 < 0.35" in texts
 
 
-def test_the_notebook_leaves_a_run_and_a_report(tiny_run, unlike):
+def test_the_notebook_leaves_a_run_and_a_report(tiny_run, unlike, forking):
     given = {"runs": f"{tiny_run.folder},{unlike.folder}", "run_dir": "new", "weights": "2,1"}
     papermill.execute_notebook(NOTEBOOK, "out.ipynb", given, progress_bar=False)
     assert np.allclose(sed_nb.open_run("new").fusion.matrix.T, [2 / 3, 1 / 3])

@@ -14,12 +14,13 @@ import pytest
 import soundfile as sf
 import torch
 from helpers import NOTEBOOKS
+from helpers.runs import evaluate_every
 
 import sed_nb
 from sed_nb.cli.main import main
 from sed_nb.core.user_error import UserError
 from sed_nb.data.audio import read_audio
-from sed_nb.data.demo import ensure_demo, ensure_demo_stems
+from sed_nb.data.demo import ensure_demo
 from sed_nb.data.manifest import add_split
 from sed_nb.data.mixer import Mixer, write_soundscapes
 from sed_nb.data.mixer.synthesis import synthetic_bank
@@ -36,6 +37,7 @@ from sed_nb.viz.compare_view import CompareView
 NOTEBOOK = NOTEBOOKS / "separate.ipynb"
 SYNTHETIC = "audio/train/synthetic20/soundscapes"
 DETECTOR = {"channels": "8,8,16", "teacher_channels": "4,4,4,4,4", "batch": "4,2,1", "sedb": True}
+DETECTOR |= {"clip_seconds": 2}
 
 
 @pytest.fixture(autouse=True)
@@ -44,15 +46,13 @@ def project(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def few(tmp_path_factory):
-    ensure_demo(folder := tmp_path_factory.mktemp("data") / "few", scale=0.025)
-    ensure_demo_stems(folder)
-    return folder
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("separation")
 
 
 @pytest.fixture(scope="module")
-def trained(few):
-    settings = {"steps": 10, "clip_seconds": 4, "run_dir": few.with_name("separator")}
+def trained(few, folder):
+    settings = {"steps": 10, "clip_seconds": 2, "run_dir": folder / "separator"}
     return train_separator(settings | {"dataset": few})
 
 
@@ -61,15 +61,15 @@ def detector(dataset, **settings):
 
 
 @pytest.fixture(scope="module")
-def plain(few):
-    return detector(few, run_dir=few.with_name("plain"))
+def plain(few, folder):
+    return detector(few, run_dir=folder / "plain")
 
 
 @pytest.fixture(scope="module")
-def listening(few, trained):
+def listening(few, trained, folder):
     """An SS-SED run, whose separator's own folder has since gone."""
-    copy = shutil.copytree(trained.folder, few.with_name("gone"))
-    run = detector(few, separator=copy, steps=150, run_dir=few.with_name("listening"))
+    copy = shutil.copytree(trained.folder, folder / "gone")
+    run = detector(few, separator=copy, steps=20, run_dir=folder / "listening")
     shutil.rmtree(copy)
     return run
 
@@ -115,8 +115,9 @@ def test_the_baselines_network_takes_a_step(few):
     assert run.separator.network.spec.hop_length == 128 and find_runs() == []
 
 
-def test_an_interrupted_separator_resumes_to_the_same_weights(few):
-    settings = {"dataset": few, "steps": 55, "clip_seconds": 1, "batch": 1}
+def test_an_interrupted_separator_resumes_to_the_same_weights(few, monkeypatch):
+    evaluate_every(3, monkeypatch)
+    settings = {"dataset": few, "steps": 5, "clip_seconds": 1, "batch": 1}
     stopped = train_separator(
         settings, lambda h: len(h) == 1 and signal.raise_signal(signal.SIGINT)
     )
@@ -141,12 +142,12 @@ def test_missing_and_broken_stems_are_named(few, demo, tmp_path):
     with pytest.raises(UserError, match="no training clip with stems"):
         train_separator({"dataset": demo})
     copy = shutil.copytree(few, tmp_path / "copy")
-    stem = copy / SYNTHETIC / "strong_00001_events/foreground0_all.wav"
+    [stem] = copy.glob(f"{SYNTHETIC}/strong_00001_events/foreground0_*.wav")
     sf.write(stem, np.zeros(100), 16000)
     with pytest.raises(UserError, match="strong_00001_events.*as long as its clip"):
         train_separator({"dataset": copy})
     stem.write_text("not audio")
-    with pytest.raises(UserError, match="foreground0_all.wav: cannot be read"):
+    with pytest.raises(UserError, match=f"{stem.name}: cannot be read"):
         train_separator({"dataset": copy})
     assert not (tmp_path / "runs").exists()
 
@@ -162,7 +163,7 @@ def test_a_long_recording_is_separated_as_it_streams(trained):
     blocks, seconds = iter(trained.separator.stream(endless, 44100)), 0
     while seconds < 30:
         seconds += len(next(blocks)) / 44100
-        assert len(taken) < seconds + 8
+        assert len(taken) < seconds + 5
 
 
 def test_a_detector_carries_its_separator(listening, trained, few, capsys):
@@ -202,7 +203,7 @@ def test_features_and_runs_are_told_apart_by_the_separators_weights(few, trained
     for run, separator in [(runs[1], "other"), (runs[1], "none"), (plain, "other")]:
         with pytest.raises(UserError, match="holds a run with (another|no) separator"):
             detector(few, separator=separator, run_dir=run.folder)
-    moved = detector(few, separator=trained.folder, steps=150, run_dir=listening.folder)
+    moved = detector(few, separator=trained.folder, steps=20, run_dir=listening.folder)
     assert moved.metrics == listening.metrics
 
 
@@ -248,8 +249,8 @@ def test_the_baselines_sources_stand_in_for_their_recordings(few, plain, tmp_pat
         assert "has no separated source" in capsys.readouterr().err
 
 
-def test_a_recording_of_ones_own_is_shown_with_any_reference(trained, few):
-    own = separation.recording(trained, few / "audio/validation/validation_00000.wav", start=8)
+def test_a_recording_of_ones_own_is_shown_with_any_reference(trained, few, demo):
+    own = separation.recording(trained, demo / "audio/validation/validation_00000.wav", start=8)
     assert [len(sound) for sound in own.sounds.values()] == [32000] * 3
     mixed = separation.recording(trained, few / SYNTHETIC / "strong_00000.wav", seconds=2)
     assert "Reference foreground" in mixed.sounds
@@ -285,8 +286,8 @@ def test_its_curves_are_drawn_as_it_trains(few, monkeypatch):
     assert score.lines[0].get_ydata()[0] == pytest.approx(first["tuning/si_snr_improvement"])
 
 
-def test_the_notebook_trains_on_the_demo_set_and_plays_the_result(few, tmp_path):
-    shutil.copytree(few, tmp_path / "data/demo", ignore=shutil.ignore_patterns("*_events"))
+def test_the_notebook_trains_on_the_demo_set_and_plays_the_result(forking, tmp_path):
+    ensure_demo(tmp_path / "data/demo", scale=0.012)
     papermill.execute_notebook(NOTEBOOK, "out.ipynb", {"minutes": 0.01}, progress_bar=False)
     [history] = tmp_path.glob("runs/*-separator/history.csv")
     assert "tuning/si_snr_improvement" in pd.read_csv(history)

@@ -203,10 +203,10 @@ def test_a_detection_after_the_end_of_its_recording_is_no_false_positive():
 
 
 def test_memory_does_not_grow_with_pairs_of_classes():
-    """A table of thresholds by classes for each of 300 classes would take 3.6 GB here."""
-    rng, classes = np.random.default_rng(0), [f"{i:03}" for i in range(300)]
-    values = rng.random((5000, 300), np.float32) / 2
-    for label in range(300):
+    """A table of thresholds by classes for each of 100 classes would take 400 MB here."""
+    rng, classes = np.random.default_rng(0), [f"{i:03}" for i in range(100)]
+    values = rng.random((5000, 100), np.float32) / 2
+    for label in range(100):
         values[16 * label : 16 * label + 10, label] += 0.5
     events = event_table(("a.wav", 4 * i, 4 * i + 2.5, name) for i, name in enumerate(classes))
     scores = FrameScores(values, ["a.wav"], np.array([1250.0]), classes, GRID)
@@ -216,7 +216,7 @@ def test_memory_does_not_grow_with_pairs_of_classes():
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert result.value == pytest.approx(1) and peak < 100e6
+    assert result.value == pytest.approx(1) and peak < 11e6
 
 
 def test_an_hour_of_nested_detections():

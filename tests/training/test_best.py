@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import soundfile as sf
 import torch
+from helpers.runs import evaluate_every
 
 import sed_nb
 from sed_nb.core.user_error import UserError
@@ -17,12 +18,13 @@ from sed_nb.training.config import parse_settings
 from sed_nb.training.plan import make_plans
 from sed_nb.training.train import train as train_with
 
+SMALLEST = {"steps": 1, "channels": "4,4,8,8"}
 PARTS = {"augment": ",".join(PERTURBATIONS), "optimiser": "muon", "decoding": "nudged"}
 
 
 @pytest.fixture
 def train(few, tmp_path):
-    common = {"dataset": few, "steps": 4, "batch": "2,2,2", "clip_seconds": 3, "recipe": "best"}
+    common = {"dataset": few, "steps": 4, "batch": "2,2,2", "clip_seconds": 2, "recipe": "best"}
     common["run_dir"] = tmp_path / "run"
     return lambda on_history=None, **settings: train_with(common | settings, on_history)
 
@@ -43,7 +45,7 @@ def train(few, tmp_path):
     ids=str,
 )
 def test_the_parts_combine(train, settings):
-    run = train(**settings)
+    run = train(**{"steps": 2} | settings)
     assert (run.history.filter(like="loss/") > 0).all(axis=None)
     split = run.split()
     again = sed_nb.load(run.folder).predict_files(split.paths)
@@ -51,19 +53,22 @@ def test_the_parts_combine(train, settings):
 
 
 def test_a_recorders_gain_does_not_matter(train, few):
-    detector = train(steps=30).detector
+    detector = train(steps=30, channels="8,16,16,32").detector
     waveform, rate = sf.read(min(few.glob("audio/validation/*.wav")), frames=32000)
     loud, quiet = (detector.predict(gain * waveform, rate).frame_scores for gain in (1, 0.1))
     other = detector.predict(waveform[::-1].copy(), rate).frame_scores
     assert np.abs(loud - quiet).mean() < 0.1 * np.abs(loud - other).mean()
 
 
-def test_members_differ_and_a_run_stopped_between_them_resumes_exactly(train, tmp_path):
+def test_members_differ_and_a_run_stopped_between_them_resumes_exactly(
+    train, tmp_path, monkeypatch
+):
     def stop(history):
         signal.raise_signal(signal.SIGINT)
 
-    settings = {"members": 3, "steps": 120, "channels": "4,4,8,8"}
-    assert train(stop, **settings).detector.network.seated == 1  # at step 50, ten into a turn
+    evaluate_every(5, monkeypatch)
+    settings = {"members": 3, "steps": 12, "channels": "4,4,8,8", "decoding": "paper"}
+    assert train(stop, **settings).detector.network.seated == 1  # at step 5, in the second
     resumed = train(**settings).detector.network
     whole = train(**settings, run_dir=tmp_path / "whole").detector.network
     torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
@@ -72,7 +77,7 @@ def test_members_differ_and_a_run_stopped_between_them_resumes_exactly(train, tm
 
 
 def test_without_warp_it_hears_the_pitch_as_it_is(train):
-    assert train(augment="mix").detector.spec.shifts == (0,)
+    assert train(augment="mix", **SMALLEST).detector.spec.shifts == (0,)
 
 
 def test_it_refuses_the_other_recipes_settings(train):
@@ -126,7 +131,7 @@ def test_only_a_slow_cpu_against_the_clock_gets_a_narrow_network(
 
 
 def test_a_run_gates_events_unless_its_decoder_file_is_silent(train):
-    run = train()
+    run = train(**SMALLEST)
     assert sed_nb.load(run.folder).decoder.gated == "events"
     content = json.loads((path := run.folder / "decoder.json").read_text())
     del content["gated"]

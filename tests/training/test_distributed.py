@@ -12,14 +12,13 @@ import torch
 from helpers import ranks
 
 import sed_nb
-from sed_nb.data.demo import ensure_demo
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
 
 
-def torchrun(*words, cwd):
+def torchrun(python, *words, cwd):
     local = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", *local, *words]
+    command = [python, "-m", "torch.distributed.run", "--nproc-per-node=2", *local, *words]
     env = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "SED_NB_CACHE": str(cwd / "cache")}
     return subprocess.run(
         command, cwd=cwd, env=os.environ | env, capture_output=True, text=True, timeout=600
@@ -27,13 +26,12 @@ def torchrun(*words, cwd):
 
 
 @pytest.fixture(scope="module")
-def two(tmp_path_factory):
+def two(few, python, tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
-    ensure_demo(data := folder / "data", scale=0.02)
-    result = torchrun(ranks.__file__, data, folder, cwd=folder)
+    result = torchrun(python, ranks.__file__, few, folder, cwd=folder)
     assert result.returncode == 0, result.stderr[-5000:]
     seen = [torch.load(folder / f"rank{rank}.pt") for rank in range(2)]
-    return SimpleNamespace(folder=folder, data=data, seen=seen, said=result.stderr)
+    return SimpleNamespace(folder=folder, data=few, seen=seen, said=result.stderr)
 
 
 @pytest.mark.parametrize("recipe", ranks.RECIPES)
@@ -48,7 +46,7 @@ def test_one_process_caches_saves_and_speaks(two):
     leader, other = two.seen
     assert leader["cached"] == len(list(two.folder.glob("cache/sed_nb/features/*"))) > 0
     assert leader["saved"] > 0 == other["saved"] == other["cached"]
-    assert two.said.count("Resuming from step 3.") == 1 and "Warning" not in two.said
+    assert two.said.count("Resuming from step 3.") == 1 and "Warning:" not in two.said
 
 
 def test_an_interrupt_of_one_stops_both_and_they_resume_exactly(two):
@@ -70,7 +68,9 @@ def test_both_hear_of_a_divergence_and_of_a_taken_folder(two):
         assert "stopped being finite" in own["diverged"] and "seed is 0" in own["taken"]
 
 
-def test_the_command_names_a_mistake_once(tmp_path):
+def test_the_command_names_a_mistake_once(python, tmp_path):
     command = Path(sysconfig.get_path("scripts"), "sed-nb")
-    result = torchrun("--no-python", command, "train", "--aux", "gapp", cwd=tmp_path)
+    result = torchrun(
+        python, "--no-python", python, command, "train", "--aux", "gapp", cwd=tmp_path
+    )
     assert result.returncode != 0 and result.stderr.count("Did you mean 'gap'") == 1

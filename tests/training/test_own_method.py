@@ -5,12 +5,14 @@ import os
 import signal
 import subprocess
 import sys
+from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 from helpers import NOTEBOOKS
-from helpers.runs import tiny, weights
+from helpers.runs import options, tiny, weights
 from torch.nn import functional as F
 
 import sed_nb
@@ -80,10 +82,6 @@ def project(tmp_path, monkeypatch):
         REGISTRIES[home].update(parts)
 
 
-def options(settings):
-    return [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
-
-
 def test_the_example_is_the_baseline_at_gamma_0_and_is_never_mistaken_for_it(few):
     common = SMALL | {"dataset": few}
     baseline = train(common | {"recipe": "mean_teacher"})
@@ -146,7 +144,7 @@ def test_a_recipe_from_nothing_needs_only_an_objective(few):
             return Tagging(FramePoolingSpec(plan.encoder, len(plan.parts.classes)))
 
     run = sed_nb.train(recipe="tagging", dataset=few, steps=2, clip_seconds=2)
-    assert run.settings["batch"] == [0, 6, 0] and run.history["loss/tags"].item() > 0
+    assert run.settings["batch"] == [0, 2, 0] and run.history["loss/tags"].item() > 0
 
 
 @pytest.fixture
@@ -166,7 +164,7 @@ def cluster(tmp_path, monkeypatch):
     monkeypatch.setattr(launch, "POLL_SECONDS", 0.2)
 
 
-def test_every_kind_of_part_reaches_a_job_on_slurm(few, cluster):
+def test_every_kind_of_part_reaches_a_job_on_slurm(few, cluster, forking):
     Path("mine").mkdir()
     Path("mine/my_helpers.py").write_text("def halved(x):\n    return x / 2\n")
     Path("mine/parts.py").write_text(EVERY_KIND)
@@ -183,7 +181,9 @@ def test_every_kind_of_part_reaches_a_job_on_slurm(few, cluster):
     torch.testing.assert_close(*states, atol=0.02, rtol=0)  # the job has its own thread count
 
 
-def test_the_example_notebook_sweeps_with_workers_and_the_command_line_continues_it(few, capsys):
+def test_the_example_notebook_sweeps_with_workers_and_the_command_line_continues_it(
+    few, forking, capsys
+):
     given = {"dataset": few, "steps": 2, "seeds": 1, "workers": 2}
     words = [str(word) for pair in given.items() for word in ("-p", *pair)]
     command = [sys.executable, "-m", "papermill", EXAMPLE, "out.ipynb", *words]
@@ -207,10 +207,12 @@ def test_a_run_resumes_on_another_kind_of_cpu(few, monkeypatch, begun_with_bfloa
         step(self, stage)
         signal.raise_signal(signal.SIGINT)
 
-    settings = tiny(few, "best", channels="auto", steps="auto", minutes=0.05, batch="1,1,0")
+    settings = tiny(few, "best", channels="auto", steps="auto", minutes=0.02, batch="1,1,0")
     cpu(begun_with_bfloat16)
     with monkeypatch.context() as patch:
         patch.setattr(sed_nb.training.loop.Loop, "step", interrupt)
+        clock = SimpleNamespace(monotonic=count(0, 0.001).__next__)  # no step uses up the budget
+        patch.setattr(sed_nb.training.loop, "time", clock)
         begun = train(settings | {"run_dir": "runs/run_0"})
     assert begun.settings["channels"][0] == (24 if begun_with_bfloat16 else 16)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers.runs import tiny, weights
+from helpers.runs import evaluate_every, tiny, weights
 from safetensors import safe_open
 from safetensors.torch import save_file
 
@@ -29,10 +29,14 @@ def project(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def stopped(few, tmp_path_factory):
-    """The settings of a run that was interrupted at step 50 of 55, and its folder."""
-    settings = tiny(few, steps=55, checkpoint="best", batch="1,1,1", clip_seconds=1)
+    """The settings of a run that was interrupted at step 3 of 5, and its folder."""
+    settings = tiny(
+        few, steps=5, checkpoint="best", batch="1,1,1", clip_seconds=1, decoding="tuned"
+    )
     folder = tmp_path_factory.mktemp("stopped") / "run"
-    train(settings | {"run_dir": folder}, lambda history: signal.raise_signal(signal.SIGINT))
+    with pytest.MonkeyPatch.context() as patch:
+        evaluate_every(3, patch)
+        train(settings | {"run_dir": folder}, lambda history: signal.raise_signal(signal.SIGINT))
     return settings, folder
 
 
@@ -73,7 +77,7 @@ def test_an_open_run_stays_as_it_was_when_it_is_finished(stopped):
     shutil.copytree(stopped[1], "run")
     opened, then = sed_nb.open_run("run"), sed_nb.open_run(stopped[1])
     finished = train(stopped[0] | {"run_dir": "run", "checkpoint": "best"})
-    assert finished.history["step"].tolist() == [50, 55] and opened.history["step"].tolist() == [50]
+    assert finished.history["step"].tolist() == [3, 5] and opened.history["step"].tolist() == [3]
     scores = opened.detector.predict_files(opened.split().paths).frame_scores
     assert np.array_equal(scores, then.split().predictions.frame_scores)
     assert np.array_equal(scores, opened.split().predictions.frame_scores)

@@ -17,18 +17,11 @@ from helpers import NOTEBOOKS
 import sed_nb
 from sed_nb.cli.main import main
 from sed_nb.core.user_error import UserError
-from sed_nb.data.demo import ensure_demo, ensure_demo_stems
 from sed_nb.training.sweep import launch, presets, sweep
 
 TINY = {"steps": 2, "batch": "1,1,1", "clip_seconds": 2, "device": "cpu", "decoding": "paper"}
 TINY |= {"front_end": "mel_40ms", "channels": "4,4,4"}
 GUIDED = TINY | {"teacher_channels": "2,2,2,2,2"}
-
-
-@pytest.fixture(scope="module")
-def few(tmp_path_factory):
-    ensure_demo(folder := tmp_path_factory.mktemp("data") / "few", scale=0.012)
-    return folder
 
 
 @pytest.fixture(autouse=True)
@@ -63,7 +56,7 @@ def test_the_table_is_of_the_runs_and_none_is_trained_twice(grid):
     assert (
         text == result.to_latex()
         and "few; validation" in text
-        and "tuned on 1 other recording" in text
+        and "tuned on 2 other recordings" in text
     )
     with pytest.raises(UserError, match="holds no run"):
         sed_nb.open_run(result.folder)
@@ -104,7 +97,7 @@ def test_an_estimate_counts_what_is_left_and_writes_nothing(grid, few):
     assert len(list(grid["sweep_dir"].glob("aux*"))) == 4
 
     epochs = {name: value for name, value in GUIDED.items() if name != "steps"}
-    epochs |= {"dataset": few, "epochs": 0.3}
+    epochs |= {"dataset": few, "epochs": 0.6}
     steps = sweep(estimate=True, **epochs).frame["steps"].item()
     assert not Path("runs").exists()
     assert steps == sed_nb.train(**epochs).metrics["train_steps"] > 1
@@ -130,7 +123,7 @@ def test_a_mistake_stops_the_sweep_before_anything_starts(grid, changes, message
     assert set(grid["sweep_dir"].iterdir()) == before
 
 
-def test_a_killed_run_is_reported_and_the_rest_go_on(few, monkeypatch, capsys):
+def test_a_killed_run_is_reported_and_the_rest_go_on(few, forking, monkeypatch, capsys):
     start, threads = launch.Job.start, []
 
     def start_and_kill(job, environment, **options):
@@ -141,7 +134,8 @@ def test_a_killed_run_is_reported_and_the_rest_go_on(few, monkeypatch, capsys):
         return process
 
     monkeypatch.setattr(launch.Job, "start", start_and_kill)
-    Path("argparse.py").write_text("raise SystemExit('A script of mine was imported.')")
+    for name in ("argparse.py", "sed_nb.py"):
+        Path(name).write_text("raise SystemExit('A script of mine was imported.')")
     words = [
         "sweep",
         "--variant",
@@ -186,7 +180,7 @@ def test_an_interrupted_sweep_resumes(grid, monkeypatch):
     assert sweep(**options).runs["status"].tolist() == ["finished", "finished"]
 
 
-def test_the_notebook_shows_the_table(grid):
+def test_the_notebook_shows_the_table(grid, forking):
     given = grid | {"vary": "aux none gap", "against": "aux=gap"}
     options = [str(word) for pair in given.items() for word in ("-p", *pair)]
     command = [sys.executable, "-m", "papermill", NOTEBOOKS / "sweep.ipynb", "out.ipynb"]
@@ -197,7 +191,6 @@ def test_the_notebook_shows_the_table(grid):
 
 def test_huangs_tables(few, tmp_path, monkeypatch):
     data = shutil.copytree(few, tmp_path / "data")
-    ensure_demo_stems(data)
     # Two of the validation clips become the test split.
     labels = pd.read_csv(path := data / "metadata/validation/validation.tsv", sep="\t")
     moved = labels["filename"].isin(labels["filename"].unique()[:2])

@@ -6,15 +6,13 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
-import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile as sf
 import torch
-from helpers.runs import TINY, tiny, weights
+from helpers.runs import TINY, evaluate_every, options, tiny, weights
 
 import sed_nb
 from sed_nb.core.files import cache_folder
@@ -28,23 +26,20 @@ def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def command(settings):
-    options = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
-    return [
-        sys.executable,
-        "-c",
-        "from sed_nb.cli.main import main; exit(main())",
-        "train",
-        *options,
-    ]
+TWO_STEPS = {"steps": 2, "batch": "1,1,1", "clip_seconds": 1, "decoding": "paper"}
+COMMAND = "from sed_nb.cli.main import main; exit(main())"
+KILLED_AT_STEP_4 = f"""
+import signal
+from sed_nb.training import loop
+loop.EVALUATION_STEPS, step = 3, loop.Loop.step
+loop.Loop.step = lambda self, stage: step(self, stage) if stage.step < 4 else signal.raise_signal(9)
+{COMMAND}"""
 
 
 @pytest.mark.parametrize("sedb", [False, True])
 @pytest.mark.parametrize("aux", ["none", "gap", "gmp"])
 def test_huangs_networks_take_steps(few, aux, sedb):
-    run = sed_nb.train(
-        dataset=few, size="paper", aux=aux, sedb=sedb, steps=2, batch="1,1,1", clip_seconds=5
-    )
+    run = sed_nb.train(dataset=few, size="paper", aux=aux, sedb=sedb, **TWO_STEPS)
     branches = {"teacher", "main", aux, "sedb" if sedb else "none"} - {"none"}
     assert {name for name in run.history if "loss/" in name} == {
         f"loss/{name}" for name in branches
@@ -56,19 +51,18 @@ def test_huangs_networks_take_steps(few, aux, sedb):
 @pytest.mark.parametrize("augment", ["aps", "atr", "drc"])
 def test_lius_networks_take_steps(few, augment, activation):
     model = {"recipe": "mean_teacher", "augment": augment, "activation": activation}
-    run = sed_nb.train(dataset=few, size="paper", steps=2, batch="1,1,1", clip_seconds=5, **model)
+    run = sed_nb.train(dataset=few, size="paper", **TWO_STEPS, **model)
     assert run.history["exponent/all"].iloc[-1] != 1 and run.metrics["psds1"] is not None
     assert run.detector.clip.grid.hop == 0.033
 
 
 @pytest.mark.parametrize("recipe", TINY)
-def test_a_killed_run_resumes_to_the_same_weights(few, tmp_path, recipe):
-    settings = tiny(few, recipe, steps=110)
-    with subprocess.Popen(command(settings), stderr=subprocess.DEVNULL) as process:
-        while not list(tmp_path.glob("runs/*/checkpoint.safetensors")):
-            assert process.poll() is None
-            time.sleep(0.01)
-        process.kill()
+def test_a_killed_run_resumes_to_the_same_weights(few, python, tmp_path, monkeypatch, recipe):
+    evaluate_every(3, monkeypatch)
+    settings = tiny(few, recipe, steps=8)
+    killed = subprocess.run([python, "-c", KILLED_AT_STEP_4, "train", *options(settings)])
+    assert killed.returncode == -signal.SIGKILL
+    assert list(tmp_path.glob("runs/*/checkpoint.safetensors"))
     [folder] = tmp_path.glob("runs/*")
     with pytest.raises(UserError, match="unfinished"):
         sed_nb.open_run(folder)
@@ -81,10 +75,11 @@ def test_a_killed_run_resumes_to_the_same_weights(few, tmp_path, recipe):
     )
 
 
-def test_an_interrupted_run_is_usable_and_resumes(few):
-    settings = tiny(few, steps=110)
+def test_an_interrupted_run_is_usable_and_resumes(few, monkeypatch):
+    evaluate_every(3, monkeypatch)
+    settings = tiny(few, steps=8)
     run = train(settings, on_history=lambda h: len(h) == 1 and signal.raise_signal(signal.SIGINT))
-    assert run.metrics["train_steps"] == 50 and "interrupted" in run.caption()
+    assert run.metrics["train_steps"] == 3 and "interrupted" in run.caption()
     assert list(run.detector.detect(np.zeros(16000), 16000)) == [
         "onset",
         "offset",
@@ -96,9 +91,14 @@ def test_an_interrupted_run_is_usable_and_resumes(few):
     assert weights(resumed) == weights(train(settings))
 
 
+@pytest.fixture(scope="module")
+def expected(few, tmp_path_factory):
+    """The weights of an undisturbed run."""
+    return weights(train(tiny(few, run_dir=tmp_path_factory.mktemp("runs") / "undisturbed")))
+
+
 @pytest.mark.parametrize("fail_at", range(0, 22, 2))
-def test_a_full_disk_at_any_write_costs_only_time(few, tmp_path, monkeypatch, fail_at):
-    expected = weights(train(tiny(few, run_dir="undisturbed")))
+def test_a_full_disk_at_any_write_costs_only_time(few, expected, tmp_path, monkeypatch, fail_at):
     monkeypatch.setenv("SED_NB_CACHE", str(tmp_path / "cold"))
     writes, replace = iter(range(1000)), os.replace
 
@@ -116,10 +116,10 @@ def test_a_full_disk_at_any_write_costs_only_time(few, tmp_path, monkeypatch, fa
     assert weights(train(tiny(few, run_dir="run"))) == expected
 
 
-def test_a_shared_or_damaged_cache_changes_nothing(few, tmp_path, monkeypatch):
-    expected = weights(train(tiny(few)))
+def test_a_shared_or_damaged_cache_changes_nothing(few, expected, python, tmp_path, monkeypatch):
     monkeypatch.setenv("SED_NB_CACHE", str(tmp_path / "cold"))
-    processes = [subprocess.Popen(command(tiny(few, run_dir=name))) for name in "ab"]
+    command = [python, "-c", COMMAND, "train", *options(tiny(few))]
+    processes = [subprocess.Popen([*command, "--run-dir", name]) for name in "ab"]
     assert [process.wait() for process in processes] == [0, 0]
     assert weights(sed_nb.open_run("a")) == weights(sed_nb.open_run("b")) == expected
 
@@ -167,7 +167,8 @@ def test_missing_clips_are_counted_and_coverage_is_carried(few, tmp_path):
 
 
 def test_only_the_papers_protocol_tunes_on_validation_and_it_says_so(few):
-    held, papers = train(tiny(few)), train(tiny(few, tune_on="validation"))
+    settings = tiny(few, decoding="tuned")
+    held, papers = train(settings), train(settings | {"tune_on": "validation"})
     assert not set(held.data["digests"]["tuning"]) & set(held.data["digests"]["validation"])
     assert "tuned on" in papers.caption() and "tuned on" not in held.caption()
     retuned = held.with_decoder(held.decoder.changed([0], threshold=0.01, gate=0), "validation")
@@ -176,7 +177,7 @@ def test_only_the_papers_protocol_tunes_on_validation_and_it_says_so(few):
 
 
 def test_a_budget_in_minutes_ends_the_run_at_the_end_of_the_schedule(few):
-    run = train(tiny(few, steps=None, minutes=0.05))
+    run = train(tiny(few, steps=None, minutes=0.02))
     assert (
         not run.metrics["interrupted"]
         and run.history["learning_rate"].iloc[-1] < run.settings["learning_rate"]

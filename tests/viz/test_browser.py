@@ -24,6 +24,7 @@ from helpers.browser import (
     upload,
     view,
 )
+from helpers.runs import evaluate_every
 from playwright.sync_api import expect
 
 from sed_nb.data.audio import read_audio
@@ -31,6 +32,7 @@ from sed_nb.decoding.decoder import Decoder
 from sed_nb.scoring.metrics import evaluate, event_counts
 from sed_nb.training.run import Run
 from sed_nb.training.train import train
+from sed_nb.viz.review import Review
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on the PATH")
 
@@ -41,8 +43,8 @@ def project(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def open_notebook(project):
-    with browsing(project) as open_notebook:
+def open_notebook(project, python):
+    with browsing(project, python) as open_notebook:
         yield open_notebook
 
 
@@ -137,12 +139,16 @@ def test_a_double_click_saves_one_figure(decoding, project):
     assert [path.name for path in project.glob("figures/*")] == ["clip-1.pdf"]
 
 
-def test_picking_a_class_opens_its_worst_clip(page):
+def test_picking_a_class_opens_its_worst_clip(page, newest):
+    review = Review.of(newest)
+    worst = {name: review.worst(name).index[0] for name in review.classes}
     classes = view(page, "ClassView")
     clips = classes.locator(".sed-nb-clips")
     before = clips.inner_text()
+    shown = clips.locator("option").first.inner_text()
+    other = next(name for name, filename in worst.items() if filename not in shown)
     with changing(classes.locator(".sed-nb-class-scores"), classes.locator("img.sed-nb-clip")):
-        classes.locator(".sed-nb-class select").select_option(index=5)
+        choose(classes.locator(".sed-nb-class"), other)
     expect(clips).not_to_have_text(before, use_inner_text=True)
     with changing(classes.locator("img.sed-nb-clip")):
         clips.locator("select").select_option(index=1)
@@ -231,12 +237,14 @@ def test_a_large_upload_is_detected_and_a_failed_one_leaves_no_result(page, newe
     expect(own.locator("img.sed-nb-clip")).to_be_visible()
 
 
-def test_an_open_run_is_untouched_by_further_training(page, few, project):
+def test_an_open_run_is_untouched_by_further_training(page, few, project, monkeypatch):
+    evaluate_every(10, monkeypatch)
     folder, path = project / "resumed", min(few.glob("audio/validation/*.wav"))
     settings = {
         "dataset": few,
         "run_dir": folder,
-        "steps": 60,
+        "steps": 20,
+        "clip_seconds": 2,
         "batch": "4,2,2",
         "channels": "8,16,32",
     }
@@ -260,7 +268,13 @@ def test_an_open_run_is_untouched_by_further_training(page, few, project):
 def tour(project, open_notebook):
     """The tour, with less data and less training, after Run All Cells."""
     text = (NOTEBOOKS / "index.ipynb").read_text("utf-8")
-    for full, less in {"scale=0.1": "scale=0.02", r"steps\": 400": r"steps\": 60"}.items():
+    smaller = {
+        "scale=0.1": "scale=0.01",
+        "8,16,32,64": "4,8,8,16",
+        "4,4,2": "2,2,1",
+        r"steps\": 400": r"clip_seconds\": 3, \"steps\": 60",
+    }
+    for full, less in smaller.items():
         assert full in text
         text = text.replace(full, less)
     (project / "index.ipynb").write_text(text, "utf-8")
@@ -304,6 +318,7 @@ def test_an_interrupt_is_acknowledged_and_a_second_spoils_no_later_bar(tour):
 import time
 from sed_nb.core.progress import progress
 from sed_nb.training.train import train
+from sed_nb.viz.review import Review
 
 def wait(history):
     ticks = iter(progress(range(10**6), "Waiting"))

@@ -206,7 +206,7 @@ def test_the_report_agrees_with_the_metrics_and_names_its_data(tiny_run):
     assert Review.of(tiny_run).counts.macro.f1 == metrics["event_f1"]
 
 
-def test_the_notebook_runs_under_papermill_and_keeps_its_pictures(tiny_run, project):
+def test_the_notebook_runs_under_papermill_and_keeps_its_pictures(tiny_run, project, forking):
     parameters = {"run_dir": str(tiny_run.folder)}
     papermill.execute_notebook(EXPLORE, "out.ipynb", parameters, progress_bar=False)
     cells = json.loads((project / "out.ipynb").read_text())["cells"]
@@ -215,6 +215,6 @@ def test_the_notebook_runs_under_papermill_and_keeps_its_pictures(tiny_run, proj
     assert sum("image/png" in data for data in outputs) == 8  # all but your own audio
 
 
-def test_without_a_run_the_notebook_says_how_to_make_one():
+def test_without_a_run_the_notebook_says_how_to_make_one(forking):
     with pytest.raises(papermill.PapermillExecutionError, match="train.ipynb"):
         papermill.execute_notebook(EXPLORE, "out.ipynb", progress_bar=False)
