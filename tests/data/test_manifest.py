@@ -127,9 +127,23 @@ def test_each_of_deseds_layouts(project, layout, name):
     assert dataset.name == "desed" and not dataset.synthetic
     assert {split.name: split.audio for split in dataset.splits} == expected
     assert all(split.labels.is_file() for split in dataset.splits)
-    if name != "data/desed":
-        assert dataset.splits[0].expected == (2584 if layout == "2020" else 10000)
-        assert set(dataset.absent) == {"tuning", "public"} - set(expected)
+    assert dataset.splits[0].expected == (2584 if layout == "2020" else 10000)
+    assert set(dataset.absent) == {"tuning", "public"} - set(expected)
+
+
+def test_deseds_name_and_folder_mean_the_same(project):
+    lay_out(project / "data/desed", "2020")
+    expected = lay_out(project / "data/desed", "2021")
+    elsewhere = find_dataset(shutil.copytree(project / "data/desed", project / "copy"))
+    assert elsewhere.splits[0].audio == project / "copy/audio" / SYNTHETIC_21
+
+    added = add_split("desed", "more", "labels.csv", "strong")
+    dataset = find_dataset("data/desed")
+    assert dataset == find_dataset("desed")
+    assert (dataset.splits[0].audio, dataset.splits[-1]) == (expected["synthetic"], added)
+
+    shutil.rmtree(expected["weak"])
+    assert find_dataset("data/desed").absent == ("weak",)
 
 
 def test_a_broken_desed_never_becomes_the_demo(project):

@@ -112,13 +112,13 @@ def _is_standard(split: Split, folder: Path) -> bool:
     return any(split.audio == folder / "audio" / p.audio for p in PLACES if p.split == split.name)
 
 
-def _in_any_layout(split: Split, folder: Path) -> Split | None:
+def _in_any_layout(split: Split, folder: Path, partial: bool) -> Split | None:
     """One of DESED's splits where it really lies, or None if it is absent and can be spared."""
     if holds_audio(split.audio) and (split.labels is None or split.labels.exists()):
         return split
     found = next((other for other in discover(folder).splits if other.name == split.name), None)
     if found is None:
-        return None if split.role in ("tuning", "test") else split
+        return None if partial or split.role in ("tuning", "test") else split
     from_2020 = found.audio.parent.name == "synthetic20"
     own_labels = split.labels and not split.labels.is_relative_to(folder / "metadata")
     labels = split.labels if own_labels else found.labels
@@ -127,7 +127,7 @@ def _in_any_layout(split: Split, folder: Path) -> Split | None:
 
 
 # %% ../../../nbs/data/manifest/manifest.ipynb #3f9616e4
-def _dataset(manifest: Path, root: Path, rows: Rows) -> Dataset:
+def _dataset(manifest: Path, root: Path, rows: Rows, partial: bool = False) -> Dataset:
     splits: list[Split] = []
     absent, synthetic = [], False
     for line, cells in rows:
@@ -138,7 +138,8 @@ def _dataset(manifest: Path, root: Path, rows: Rows) -> Dataset:
 
                 ensure_demo(root / DEMO)
             if _is_standard(split, root / DESED):
-                found, hint = _in_any_layout(split, root / DESED), " Run: sed-nb data fetch desed"
+                found = _in_any_layout(split, root / DESED, partial)
+                hint = " Run: sed-nb data fetch desed"
                 if found is None:
                     absent.append(split.name)
                     continue
@@ -168,6 +169,16 @@ def _numbered(splits: list[Split]) -> list[Split]:
 
 
 # %% ../../../nbs/data/manifest/manifest.ipynb #e4677c61
+def _named(root: Path) -> dict[str, tuple[Path, Rows]]:
+    """The manifest and rows of each data set that the project knows, under its folded name."""
+    named: dict[str, tuple[Path, Rows]] = {}
+    for manifest in filter(Path.is_file, [root / MANIFEST, starter_folder() / MANIFEST]):
+        for key, rows in _datasets(manifest).items():
+            if manifest.parent == root or key in BUILT_IN:  # a checkout may list its owner's data
+                named.setdefault(key, (manifest, rows))
+    return named
+
+
 def _from_file(manifest: Path, choice: str) -> Dataset:
     datasets = _datasets(manifest)
     names = [rows[0][1]["dataset"] for rows in datasets.values()]
@@ -182,7 +193,8 @@ def _from_file(manifest: Path, choice: str) -> Dataset:
 
 
 def _from_folder(folder: Path) -> Dataset:
-    if folder.resolve() == (project_root() / DEMO).resolve():
+    root = project_root()
+    if folder.resolve() == (root / DEMO).resolve():
         return find_dataset("demo")
     dataset = discover(Path(os.path.abspath(folder)))
     if not dataset.splits:
@@ -190,6 +202,10 @@ def _from_folder(folder: Path) -> Dataset:
             f"{folder}: holds no recordings in DESED's layout, such as audio/train/weak with "
             "metadata/train/weak.tsv. For any other layout, run: sed-nb data add NAME AUDIO LABELS"
         )
+    if folder.resolve() == (root / DESED).resolve():
+        manifest, rows = _named(root)[DESED.name]
+        if any(_path(cells["audio"], root).is_relative_to(root / DESED) for _, cells in rows):
+            return _dataset(manifest, root, rows, partial=True)
     return dataset
 
 
@@ -199,20 +215,16 @@ def find_dataset(name: str | Path | None = None) -> Dataset:
     root = project_root()
     if name is None:
         name = "desed" if (root / DESED).exists() else "demo"
-    name, names = str(name), []
-    for manifest in filter(Path.is_file, [root / MANIFEST, starter_folder() / MANIFEST]):
-        datasets = _datasets(manifest)
-        if manifest.parent != root:  # a checkout's manifest may also list its owner's data
-            datasets = {key: datasets[key] for key in BUILT_IN if key in datasets}
-        if fold(name) in datasets:
-            return _dataset(manifest, root, datasets[fold(name)])
-        names += [rows[0][1]["dataset"] for rows in datasets.values()]
+    name, named = str(name), _named(root)
+    if fold(name) in named:
+        manifest, rows = named[fold(name)]
+        return _dataset(manifest, root, rows)
     if name and locate(name).is_dir():
         return _from_folder(locate(name))
     for file, choice in [(name, ""), name.rpartition(":")[::2]]:
         if locate(file).is_file():
             return _from_file(locate(file), choice)
-    error = unknown("data set", name, dict.fromkeys(names))
+    error = unknown("data set", name, [rows[0][1]["dataset"] for _, rows in named.values()])
     raise UserError(f"{error} Nor is there a folder or a manifest file at {locate(name)}.")
 
 

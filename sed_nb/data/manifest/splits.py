@@ -90,8 +90,8 @@ class Place(NamedTuple):
 
 
 PLACES = [  # the first that a split is found in wins
-    Place("synthetic", "strong", "train/synthetic20/soundscapes"),
     Place("synthetic", "strong", "train/synthetic21_train/soundscapes"),
+    Place("synthetic", "strong", "train/synthetic20/soundscapes"),
     Place("weak", "weak", "train/weak"),
     Place("unlabelled", "none", "train/unlabel_in_domain"),
     Place("tuning", "strong", "validation/synthetic21_validation/soundscapes"),
