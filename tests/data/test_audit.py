@@ -100,6 +100,35 @@ def test_held_out_audio_leaves_training_whichever_roles_are_asked_for(held_out):
     assert train.shared == ["b.wav"] and train.labels.filenames == ["a.wav"]
 
 
+def test_another_download_of_a_held_out_clip_leaves_training():
+    same, later = "Y7HSpbwWrii0_10.000_20.000.wav", "Y7HSpbwWrii0_20.000_30.000.wav"
+    public = "YWP8aI1IXNCQ_0.000_5.000.wav"
+    files = [f"train/{name}" for name in (same, later, public)]
+    for seed, file in enumerate([*files, f"validation/{same}", "test/WP8aI1IXNCQ_0_5.wav"]):
+        record(file, seed)
+    add("train", f"file,tags\n{same},Dog\n{later},Dog\n{public},Dog\n")
+    add("validation", f"file,tags\n{same},Dog\n")
+    train, validation = audit(add("test", "file,tags\nWP8aI1IXNCQ_0_5.wav,Dog\n")).splits
+    assert train.shared == [same, public] and train.labels.filenames == [later]
+    assert validation.labels.filenames == [same]
+
+
+def test_a_clip_that_came_back_short_is_left_out_but_a_wrong_time_is_a_problem():
+    clip = "Y7HSpbwWrii0_10.000_20.000.wav"
+    record(f"validation/{clip}", 2, seconds=9.2)
+    add("train", f"{STRONG}a.wav,0,1,Dog\n")
+    rows = f"{STRONG}v.wav,0,1,Dog\n{clip},1,2,Dog\n"
+    dataset = add("validation", f"{rows}{clip},9.5,10,Dog\n")
+    result = audit(dataset)
+    assert result.table().loc["validation", ["found", "short", "used"]].tolist() == [2, 1, 1]
+    assert result.splits[1].labels.filenames == ["v.wav"] and result.splits[1].coverage == 0.5
+    assert f"1 recording cut off before a labelled event ({clip})" in " ".join(result.notes)
+
+    Path("validation.csv").write_text(f"{rows}{clip},95,100,Dog\n")
+    with pytest.raises(UserError, match="row 4: the onset 95.0 is past the end"):
+        audit(dataset)
+
+
 def test_silence_is_not_a_leak():
     for name in ["train/zero.wav", "validation/zero.wav"]:
         sf.write(name, np.zeros(8000), 8000)

@@ -15,6 +15,7 @@ from ...core.events import Labels
 from ...core.user_error import UserError, unknown
 from ...core.wording import count, some
 from .checks import CheckedSplit, check_split
+from .excerpts import overlapping
 from ..labels import Spellings, read_marks
 from ..labels.marks import Mark
 from ..manifest.splits import ROLES, Dataset, Split
@@ -24,6 +25,7 @@ _LEFT_OUT = {
     "missing": "listed but not found",
     "empty": "with no samples",
     "unreadable": "that cannot be read as audio",
+    "short": "cut off before a labelled event",
     "shared": "whose audio or group is also in a held-out split",
     "unlisted": "that the labels do not list",
 }
@@ -69,7 +71,7 @@ class Audit:
         """A row for each split: its recordings, counted by what became of them."""
         rows = {
             c.split.name: {"role": c.split.role, "kind": c.split.kind, "expected": c.expected}
-            | {"found": len(c.recordings) + len(c.empty + c.unreadable + c.shared)}
+            | {"found": len(c.recordings) + len(c.empty + c.unreadable + c.short + c.shared)}
             | {cause: len(getattr(c, cause)) for cause in _LEFT_OUT}
             | {"used": len(c.recordings)}
             | {"hours": round(sum(r.duration for r in c.recordings) / 3600, 2)}
@@ -159,6 +161,7 @@ def _separate(checked: CheckedSplit, everything: list[CheckedSplit]) -> CheckedS
             digests |= {r.digest for r in other.recordings if r.filename not in silent}
             groups = {r.group for r in other.recordings if r.group}
             digests |= {r.digest for r in checked.recordings if r.group in groups}
+            digests |= {r.digest for r in overlapping(checked.recordings, other.recordings)}
     unlisted = checked.unlisted
     if unlisted:  # splits may share a folder, each with its own labels
         used = {r.path for other in everything for r in other.recordings}

@@ -14,6 +14,7 @@ from ...core.events import Labels
 from ...core.wording import count
 from ..audio import find_audio
 from ..audio.probe import Recording, probe_all
+from .excerpts import parse_excerpt
 from .groups import find_groups
 from ..labels import time_error, to_labels
 from ..labels.marks import Mark
@@ -34,6 +35,7 @@ class CheckedSplit:
     missing: list[str] = field(default_factory=list)  # listed, but not there
     empty: list[str] = field(default_factory=list)  # no samples
     unreadable: list[str] = field(default_factory=list)
+    short: list[str] = field(default_factory=list)  # from a video, and over before an event starts
     shared: list[str] = field(default_factory=list)  # dropped: a held-out split has the same audio
     unlisted: list[str] = field(default_factory=list)  # there, but not in the labels
     silent: list[str] = field(default_factory=list)  # all zeros, and used
@@ -108,7 +110,19 @@ def _unnamed_notes(split: Split, marks: list[Mark]) -> list[str]:
     return [f"has {found}. A detection there counts as a false alarm."]
 
 
-# %% ../../../nbs/data/audit/checks.ipynb #b867c888
+# %% ../../../nbs/data/audit/checks.ipynb #a89985f7
+def _cut_short(marks: list[Mark], durations: dict[str, float]) -> set[str]:
+    late = (mark for mark in marks if mark.onset >= durations.get(mark.filename, float("inf")))
+    return {
+        mark.filename
+        for mark in late
+        if (excerpt := parse_excerpt(os.path.basename(mark.filename)))
+        and excerpt.full_form
+        and mark.onset <= excerpt.end - excerpt.start
+    }
+
+
+# %% ../../../nbs/data/audit/checks.ipynb #5b6639f4
 def check_split(split: Split, marks: list[Mark] | None) -> CheckedSplit:
     """Probe the recordings that `marks` name or, with no marks, all in the split's folder."""
     present = find_audio(split.audio)
@@ -120,6 +134,8 @@ def check_split(split: Split, marks: list[Mark] | None) -> CheckedSplit:
     by_file = probe_all(split.audio, dict.fromkeys(files.values()))
     probes = {name: by_file[files[name]] for name in names if name in files}
     durations = {name: probe.duration for name, probe in probes.items() if probe.duration}
+    short = _cut_short(marks, durations)
+    durations = {name: seconds for name, seconds in durations.items() if name not in short}
 
     errors = (time_error(mark, durations.get(mark.filename, float("inf"))) for mark in marks)
     usable = [mark for mark in marks if mark.filename in durations]
@@ -141,6 +157,7 @@ def check_split(split: Split, marks: list[Mark] | None) -> CheckedSplit:
         missing=[name for name in names if name not in files],
         empty=[name for name, probe in probes.items() if not probe.duration and not probe.error],
         unreadable=[name for name, probe in probes.items() if probe.error],
+        short=sorted(short),
         unlisted=[file for file in present if file not in by_file and not is_stem(file)],
         silent=[name for name in durations if probes[name].silent],
         notes=notes,
