@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -18,6 +19,7 @@ from ..data.augment.batch import Perturb
 from ..data.batches.sampler import Batches
 from ..decoding.decoder import Decoder
 from ..decoding.rules import spacing_decoder
+from ..models.devices import mixed_precision
 from ..models.network_ensemble import AnyNetwork, NetworkSpec
 
 
@@ -76,6 +78,21 @@ class Objective(Trainable):
     def network(self) -> AnyNetwork:
         """The network that will detect."""
         raise NotImplementedError
+
+    @property
+    def tagger(self) -> AnyNetwork:
+        """The network that chooses among the clips of a tagged recording."""
+        return self.network
+
+    @torch.no_grad()
+    def tag(self, features: Tensor, mask: Tensor, embeddings: Tensor | None) -> Tensor:
+        """The `tagger`'s (clips, classes) logits, in evaluation mode."""
+        modes = {module: module.training for module in self.tagger.modules()}
+        with mixed_precision(features.device):
+            output = self.tagger.eval()(features, mask, embeddings)
+        for module, mode in modes.items():
+            module.training = mode
+        return output.clip_logits["main"]
 
     def start(self, batches: Batches) -> int:
         """By default an epoch is one pass over the labelled clips."""

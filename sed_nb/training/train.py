@@ -81,7 +81,7 @@ def prepare(plan: Plan) -> Training:
     cache = FeatureCache(plan.clip, plan.checked, plan.foreground, plan.embedder)
     data = plan.clips, plan.quotas, len(plan.parts.classes), cache, plan.device
     sampling = settings.augment, settings.seed, settings.crops == "events"
-    batches = leader_first(lambda: Batches(*data, *sampling))
+    batches = leader_first(lambda: Batches(*data, *sampling, objective.tag))
     monitor = leader_first(lambda: Monitor(detector, plan.parts.tuning, cache, settings.decoding))
     say(describe_cache())
     return Training(

@@ -6,8 +6,8 @@
 __all__ = ["draw", "cached_variants", "Batches"]
 
 # %% ../../../nbs/data/batches/sampler.ipynb #729fdf9c
-from collections.abc import Mapping, Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from ...core.events import Kind
 from ...core.user_error import unknown
 from ..augment import AUGMENTATIONS, Variant
 from ..augment.batch import PERTURBATIONS
+from .bags import Bags
 from .clips import Clip, tag_matrix
 from .crops import CachedClip, EventCrops
 from .tensors import Batch
@@ -63,7 +64,10 @@ def _band_statistics(items: Sequence[CachedClip], clip_format: ClipFormat) -> di
 
 # %% ../../../nbs/data/batches/sampler.ipynb #bb66504d
 class Batches:
-    """`batches[step]` has `quotas[kind]` of the `clips` of each kind."""
+    """`batches[step]` has `quotas[kind]` of the `clips` of each kind.
+
+    `tag` gives clip logits for a network's inputs. Without it, each clip has its recording's tags.
+    """
 
     def __init__(
         self,
@@ -75,9 +79,11 @@ class Batches:
         augment: Sequence[str] = (),
         seed: int = 0,
         crop_events: bool = False,
+        tag: Callable[[Tensor, Tensor, Tensor | None], Tensor] | None = None,
     ) -> None:
         self.format, self.classes, self.device, self.seed = cache.format, classes, device, seed
-        self.quotas = dict(quotas)
+        self.quotas, self.tag = dict(quotas), tag
+        self.bags = Bags(clips["weak"], classes) if "weak" in quotas else None
         self.sizes = {kind: len(clips[kind]) for kind in quotas}
         self.augmentations = [STEP_AUGMENTATIONS[n] for n in augment if n in STEP_AUGMENTATIONS]
         self.marks = (
@@ -99,16 +105,22 @@ class Batches:
 
     def __getitem__(self, step: int) -> Batch:
         rng = np.random.default_rng([self.seed, step])
-        items = [
-            _choose(self, kind, index, rng)
+        drawn = {
+            kind: draw(self.sizes[kind], self.quotas[kind], step, self.seed, stream)
             for stream, kind in enumerate(self.versions, 1)
-            for index in draw(self.sizes[kind], self.quotas[kind], step, self.seed, stream)
-        ]
+        }
+        weak_tags = None
+        if self.bags and self.tag:
+            score, own = partial(_weak_logits, self, self.tag), rng.spawn(1)[0]
+            drawn["weak"], weak_tags = self.bags.choose(drawn["weak"], score, own)
+        items = [_choose(self, kind, index, rng) for kind in drawn for index in drawn[kind]]
         features, targets, embeddings = zip(
             *(_example(self, item, rng) for item in items), strict=True
         )
         strong, weak = self.quotas.get("strong", 0), self.quotas.get("weak", 0)
-        tags = np.float32(tag_matrix(items[: strong + weak], self.classes))
+        tags = tag_matrix(items[: strong + weak], self.classes).astype(np.float32)
+        if weak_tags is not None:
+            tags[strong:] = weak_tags
         frames = np.float32(targets[:strong]).reshape(strong, self.format.frames, self.classes)
         lengths, tag_tensor, target_tensor = (
             torch.as_tensor(array).to(self.device, non_blocking=True)
@@ -165,3 +177,17 @@ def _example(
         embeddings = embeddings.to(batches.device, non_blocking=True)
         embeddings = follow(embeddings, batches.marks, targets[:, batches.classes :])
     return features, targets[:, : batches.classes], embeddings
+
+
+# %% ../../../nbs/data/batches/sampler.ipynb #7cf3500e
+def _weak_logits(batches: Batches, tag: Callable[..., Tensor], indices: list[int]) -> NDArray:
+    def stack(parts: list) -> Tensor:
+        return torch.stack([part.to(batches.device, non_blocking=True) for part in parts])
+
+    size, logits = sum(batches.quotas.values()), []
+    for first in range(0, len(indices), size):
+        items = [batches.versions["weak"][0][index] for index in indices[first : first + size]]
+        mask = batches.format.mask(torch.tensor([i.frames for i in items], device=batches.device))
+        embeddings = None if items[0].embeddings is None else stack([i.embeddings for i in items])
+        logits.append(tag(stack([i.features for i in items]), mask, embeddings))
+    return torch.cat(logits).cpu().numpy()

@@ -49,6 +49,10 @@ class AveragedStudent(Objective):
     def network(self) -> NetworkEnsemble:
         return self.ensemble
 
+    @property
+    def tagger(self) -> Network:
+        return self.teacher
+
     def train(self, mode: bool = True) -> Self:
         """The teacher and the ensemble stay in evaluation mode."""
         self.training = self.student.train(mode).training
