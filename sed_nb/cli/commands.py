@@ -162,7 +162,9 @@ def data_fetch(args: Namespace) -> int:
             args.yes or not sys.stdin.isatty() or input("Continue? [y/N] ").lower() in ("y", "yes")
         )
 
-    return 0 if fetch_dataset(args.name, confirm=confirm) else 1
+    given = {name: getattr(args, name) for name in ("real_strong", "cookies", "pause")}
+    options = {name: value for name, value in given.items() if value is not None}
+    return 0 if fetch_dataset(args.name, confirm=confirm, **options) else 1
 
 
 def cache(args: Namespace) -> int:

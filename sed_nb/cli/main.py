@@ -175,6 +175,9 @@ def _add_data(group: Any) -> None:
     add = _command(data, "fetch", commands.data_fetch, "download a data set").add_argument
     add("name", metavar="NAME", help="desed or demo")
     add("--yes", action="store_true", help="do not ask before downloading")
+    add("--real-strong", action="store_true", help="add DESED's real strongly labelled clips")
+    add("--cookies", metavar="FILE", help="a browser's cookies for YouTube, in Netscape format")
+    add("--pause", type=float, metavar="SECONDS", help="between requests to YouTube")
 
 
 # %% ../../nbs/cli/main.ipynb #6d98c402

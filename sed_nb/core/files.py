@@ -8,6 +8,7 @@ __all__ = [
     "project_root",
     "locate",
     "cache_folder",
+    "free_bytes",
     "starter_folder",
     "moved_candidates",
     "clear_partials",
@@ -21,6 +22,7 @@ __all__ = [
 import json
 import os
 import re
+import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -52,6 +54,11 @@ def cache_folder() -> Path:
     """Where everything that can be computed again is kept: `$SED_NB_CACHE`, or the user's cache."""
     chosen = os.environ.get("SED_NB_CACHE")
     return Path(chosen).expanduser() / "sed_nb" if chosen else user_cache_path("sed_nb")
+
+
+def free_bytes(folder: Path) -> int:
+    """The free space on the disk that holds `folder`, or will."""
+    return shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free
 
 
 def starter_folder() -> Path:

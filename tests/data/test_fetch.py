@@ -1,5 +1,6 @@
 """Fetching, from a loopback server that stands in for both Zenodo and YouTube."""
 
+import hashlib
 import io
 import json
 import re
@@ -7,7 +8,9 @@ import shutil
 import subprocess
 import tarfile
 import threading
+import time
 import zipfile
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -18,17 +21,30 @@ import soundfile as sf
 from filelock import FileLock
 from scipy.signal import correlate
 
+from sed_nb.cli.main import main
 from sed_nb.core.user_error import UserError
 from sed_nb.data import fetch
 from sed_nb.data.audit import check
-from sed_nb.data.fetch import fetch_dataset, youtube
+from sed_nb.data.fetch import youtube
 from sed_nb.data.fetch.archives import Remote, download, unpack
-from sed_nb.data.fetch.youtube import VideoExcerpt, failure_outcome, fetch_clip
+from sed_nb.data.fetch.youtube import VideoExcerpt, YouTubeClient, failure_outcome
 from sed_nb.data.manifest import find_dataset
 
 needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="ffmpeg is not installed")
 STRONG = "filename\tonset\toffset\tevent_label\n"
 NOISE = np.random.default_rng(0).bytes(400_000)
+fetch_dataset = partial(fetch.fetch_dataset, pause=0)
+fetch_clip = partial(youtube.fetch_clip, client=YouTubeClient(pause=0))
+
+
+def record(files):
+    """What Zenodo's API says of a record with these `files`."""
+    listing = [
+        {"key": name, "size": len(content), "checksum": f"md5:{hashlib.md5(content).hexdigest()}"}
+        for name, content in files.items()
+        if isinstance(content, bytes)
+    ]
+    return json.dumps({"files": listing}).encode()
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -36,6 +52,17 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         server, name = self.server, self.path.rpartition("/")[2]
+        server.requests.append(self.headers)
+        if server.busy and (seconds := server.busy.pop(0)):
+            self.send_response(429)
+            self.send_header("Retry-After", seconds)
+            self.end_headers()
+            return
+        if self.path.startswith("/api/records/") and server.files:
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(server.record or record(server.files))
+            return
         content = server.files.get(name, (404, "Not Found"))
         asked = re.match(r"bytes=(\d+)-", self.headers.get("Range", "")) if server.ranges else None
         start = int(asked[1]) if asked else 0
@@ -49,7 +76,6 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header("Content-Range", f"bytes {start}-{len(content) - 1}/{len(content)}")
         self.send_header("Content-Length", str(len(content) - start))
         self.send_header("Content-Type", "application/x-data" if "." in name else "text/html")
-        self.send_header("ETag", f'"{hash(content)}"')
         self.end_headers()
         if self.command == "GET":
             self.wfile.write(content[start : server.breaks_at(name, start)])
@@ -65,6 +91,7 @@ def server(tmp_path, monkeypatch):
     """Every test is in an empty project, with both hosts replaced by this server."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files, server.gets, server.ranges = {}, [], True
+        server.requests, server.busy, server.record = [], [], None
         server.breaks_at = lambda name, start: None
         server.handle_error = lambda *_: None  # ffmpeg hangs up once it has its seconds
         server.url = f"http://127.0.0.1:{server.server_port}"
@@ -149,7 +176,7 @@ def publish_desed(server, metadata=None):
 def videos(monkeypatch):
     """Stands in for `fetch_clip`. Set a video's error message in `.errors`; see `.asked`."""
 
-    def fake(clip):
+    def fake(clip, client):
         fake.asked.append(clip.video)
         if message := fake.errors.get(clip.video, fake.errors.get("*")):
             return failure_outcome(message), message
@@ -168,15 +195,21 @@ def listed(name):
 
 
 @needs_ffmpeg
-def test_a_fetched_desed_is_found_and_checked(server, tmp_path):
+def test_a_fetched_desed_is_found_and_checked(server, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(fetch, "require_tools", lambda: None)  # this server needs no JavaScript
+    cookie = "127.0.0.1\tFALSE\t/\tFALSE\t0\tSID\tmine"
+    Path("cookies.txt").write_text(f"# Netscape HTTP Cookie File\n{cookie}\n")
     publish_desed(server)
     for seed, word in enumerate(["val", "-weak", "unl", "strong"], 10):
         publish_video(server, word, wav(seed, 5), 5)
     server.files["other______"] = (404, "Video unavailable")
 
-    folder = fetch_dataset("desed")
+    options = ["--yes", "--real-strong", "--pause", "0", "--cookies", "cookies.txt"]
+    assert main(["data", "fetch", "desed", *options]) == 0
 
-    assert folder == tmp_path / "data/desed"
+    folder = tmp_path / "data/desed"
+    assert "SID=mine" in [headers["Cookie"] for headers in server.requests]
+    assert capsys.readouterr().err.count("yt-dlp: Falling back on generic") == 1
     assert listed(fetch.GONE) == [clip_name("other")] and listed(fetch.FAILED) == []
     result = check(find_dataset("desed"))
     assert result.ok and not result.dataset.absent
@@ -201,11 +234,11 @@ def test_the_real_label_files(server, videos, shared):
     with pytest.raises(UserError, match="limiting requests"):
         fetch_dataset("desed")
 
-    assert listed(fetch.GONE) == [names[0][0]] and listed(fetch.FAILED) == [names[0][1]]
-    assert [len(own) for own in names] == [clip_set.clips for clip_set in fetch.CLIP_SETS[:3]]
-    clips, _ = fetch._lacking_clips(Path("data/desed"))
+    assert listed(fetch.GONE) == [] and listed(fetch.FAILED) == list(names[0][:2])
+    assert [len(own) for own in names] == [clip_set.clips for clip_set in fetch.CLIP_SETS]
+    clips, _ = fetch._named_clips(Path("data/desed"), fetch.CLIP_SETS)
     spelled = [f"Y{clip.video}_{clip.start:.3f}_{clip.end:.3f}.wav" for clip in clips]
-    assert spelled == [*np.concatenate(names)[1:], clip_name("strong")]
+    assert spelled == list(np.concatenate(names))
 
 
 def test_the_size_comes_first_and_declining_writes_nothing(server, videos, tmp_path, capsys):
@@ -218,8 +251,9 @@ def test_the_size_comes_first_and_declining_writes_nothing(server, videos, tmp_p
         assert statement in capsys.readouterr().err
         return False
 
-    assert fetch_dataset("desed", confirm=decline) is None
-    assert "400kB  dcase_synth.zip" in statements[0] and "18.2GB  20,628 clips" in statements[0]
+    assert fetch.fetch_dataset("desed", confirm=decline) is None
+    assert "57.2 h" in statements[0] and "audioset_strong" not in statements[0]
+    assert "400kB  dcase_synth.zip" in statements[0] and "15.1GB  17,158 clips" in statements[0]
     assert not server.gets and not videos.asked and not list(tmp_path.iterdir())
 
 
@@ -250,13 +284,47 @@ def test_a_run_of_failures_stops_but_cannot_block_the_rest(server, videos, monke
     videos.errors = dict.fromkeys(["val________", "-weak______"], "Some new error")
     with pytest.raises(UserError):
         fetch_dataset("desed")
-    assert len(list(Path("data/desed/audio").rglob("Y*.wav"))) == 3
+    assert len(list(Path("data/desed/audio").rglob("Y*.wav"))) == 2
+
+
+@pytest.mark.parametrize("run", [2, 20])  # shorter and longer than what is left to fetch
+def test_clips_are_gone_only_if_youtube_serves_others(server, videos, monkeypatch, run):
+    monkeypatch.setattr(youtube, "MAX_FAILURES", run)
+    publish_desed(server)
+    videos.errors = {"*": "Video unavailable"}
+    with pytest.raises(UserError, match="serves no video, so none is listed as gone"):
+        fetch_dataset("desed")
+    assert listed(fetch.GONE) == [] and len(videos.asked) == min(run, 4)
+
+    have = Path("data/desed/audio/validation/validation", clip_name("val"))
+    have.parent.mkdir(parents=True, exist_ok=True)
+    have.write_bytes(b"from an earlier fetch")
+    with pytest.raises(UserError, match="serves no video"):
+        fetch_dataset("desed")
+    assert listed(fetch.GONE) == []
+
+    videos.errors["val________"] = ""
+    fetch_dataset("desed")
+    assert len(listed(fetch.GONE)) == 3 and listed(fetch.FAILED) == []
+    assert have.read_bytes() == b"from an earlier fetch"
+
+
+def test_a_bot_check_asks_for_cookies_and_bad_ones_are_refused_first(server, videos):
+    publish_desed(server)
+    Path("cookies.json").write_text('[{"name": "SID"}]')
+    for file, cause in [("cookies.json", "not JSON"), ("lost.txt", "No such file")]:
+        with pytest.raises(UserError, match=f"{file}: cannot be read as cookies.*{cause}"):
+            fetch_dataset("desed", cookies=file)
+    assert not server.requests
+    videos.errors = {"*": "Sign in to confirm you’re not a bot"}
+    with pytest.raises(UserError, match="--cookies FILE"):
+        fetch_dataset("desed")
 
 
 def test_one_lost_file_stops_no_other_and_edits_are_kept(server, videos, tmp_path):
     publish_desed(server)
     bank, folder = server.files.pop("DESED_synth_soundbank.tar.gz"), tmp_path / "other disk"
-    with pytest.raises(UserError, match="soundbank.tar.gz: cannot be reached. 404"):
+    with pytest.raises(UserError, match="4307908: does not give the size and MD5 of DESED_synth"):
         fetch_dataset("desed", folder)
     assert check(find_dataset(folder)).ok
 
@@ -281,12 +349,12 @@ def test_two_fetches_do_not_share_a_folder(server, videos, tmp_path):
         fetch_dataset("desed", tmp_path)
 
 
-@pytest.mark.parametrize("tool", ["yt-dlp", "ffmpeg"])
+@pytest.mark.parametrize("tool", ["yt_dlp", "yt_dlp_ejs", "deno", "ffmpeg"])
 def test_a_lacking_tool_is_named_before_any_download(server, monkeypatch, tool):
     publish_desed(server)
-    monkeypatch.setattr(youtube, "find_spec", lambda _: tool != "yt-dlp")
+    monkeypatch.setattr(youtube, "find_spec", lambda name: name != tool)
     monkeypatch.setenv("PATH", "")
-    with pytest.raises(UserError, match=tool):
+    with pytest.raises(UserError, match=tool.replace("_", "-")):
         fetch_dataset("desed")
     assert not server.gets
 
@@ -305,9 +373,35 @@ def test_a_label_file_cannot_name_a_clip_outside_its_folder(tmp_path):
         youtube.listed_clips(tmp_path / "weak.tsv", tmp_path / "audio")
 
 
+def test_zenodo_is_told_who_asks_and_is_waited_for(server, tmp_path, monkeypatch, capsys):
+    waits = []
+    monkeypatch.setattr(time, "sleep", waits.append)
+    server.files["a.zip"], server.busy = NOISE, ["7", None, "30"]
+    download(Remote.ask(server.url, 1, "a.zip"), tmp_path / "a.zip")
+    assert waits == [7, 30] and "again in 30 s" in capsys.readouterr().err
+    assert {headers["User-Agent"].partition("/")[0] for headers in server.requests} == {"sed_nb"}
+
+    server.busy = ["1"] * 6
+    with pytest.raises(UserError, match="cannot be reached. 429"):
+        Remote.ask(server.url, 1, "a.zip")
+
+
+def test_a_file_must_have_the_checksum_of_its_record(server, tmp_path):
+    abc = "900150983cd24fb0d6963f7d28e17f72"  # from RFC 1321
+    listing = [{"filename": "a.tsv", "filesize": 3, "checksum": abc}]
+    server.files["a.tsv"], server.record = b"abd", json.dumps({"files": listing}).encode()
+    with pytest.raises(UserError, match=f"a.tsv: arrived damaged.* not {abc}"):
+        download(Remote.ask(server.url, 1, "a.tsv"), tmp_path / "a.tsv")
+    assert not list(tmp_path.iterdir())
+
+    server.files["a.tsv"] = b"abc"
+    download(Remote.ask(server.url, 1, "a.tsv"), tmp_path / "a.tsv")
+    assert (tmp_path / "a.tsv").read_bytes() == b"abc"
+
+
 def test_a_connection_that_keeps_breaking_is_resumed(server, tmp_path):
     server.files["a.zip"], server.breaks_at = NOISE, lambda name, start: start + 2**17
-    download(Remote.ask(f"{server.url}/a.zip"), tmp_path / "a.zip")
+    download(Remote.ask(server.url, 1, "a.zip"), tmp_path / "a.zip")
     assert (tmp_path / "a.zip").read_bytes() == NOISE
     assert [start for _, start in server.gets] == list(range(0, len(NOISE), 2**17))
 
@@ -316,13 +410,13 @@ def test_a_connection_that_keeps_breaking_is_resumed(server, tmp_path):
 def test_a_later_attempt_continues(server, tmp_path, since):
     server.files["a.zip"], server.breaks_at = NOISE, lambda name, start: 2**17
     with pytest.raises(UserError, match="the download stopped"):
-        download(Remote.ask(f"{server.url}/a.zip"), tmp_path / "a.zip")
+        download(Remote.ask(server.url, 1, "a.zip"), tmp_path / "a.zip")
     assert not (tmp_path / "a.zip").exists()
 
     server.breaks_at, server.ranges = lambda name, start: None, since != "no ranges"
     if since == "a new version":
         server.files["a.zip"] = NOISE[::-1]
-    download(Remote.ask(f"{server.url}/a.zip"), tmp_path / "a.zip")
+    download(Remote.ask(server.url, 1, "a.zip"), tmp_path / "a.zip")
     assert (tmp_path / "a.zip").read_bytes() == server.files["a.zip"]
     assert server.gets[-1][1] == (2**17 if since == "nothing changed" else 0)
 

@@ -8,6 +8,7 @@ __all__ = [
     "FILES",
     "WORK",
     "CLIP_SETS",
+    "REAL_STRONG",
     "GONE",
     "FAILED",
     "Reasons",
@@ -26,15 +27,17 @@ from typing import NamedTuple
 from filelock import FileLock, Timeout
 from tqdm import tqdm
 
-from ...core.files import atomic, project_root, write_bytes
+from ...core.files import atomic, free_bytes, project_root, write_bytes
 from ...core.progress import say
 from ...core.user_error import UserError, unknown
 from ...core.wording import count
 from ..demo import ensure_demo
 from .archives import Remote, download, unpack
 from sed_nb.data.fetch.youtube import (
+    PAUSE,
     SAMPLE_RATE,
     VideoExcerpt,
+    YouTubeClient,
     fetch_clips,
     listed_clips,
     require_tools,
@@ -44,7 +47,7 @@ from ..labels.tables import Sheet, format_rows
 from ..manifest import BUILT_IN, DEMO
 
 # %% ../../../nbs/data/fetch/fetch.ipynb #3775c264
-ZENODO = "https://zenodo.org/record"
+ZENODO = "https://zenodo.org"
 FILES = {  # name: record
     "audioset_metadata.tar.gz": 4639776,
     "audioset_strong.tsv": 6444477,
@@ -103,8 +106,8 @@ CLIP_SETS = [
     ClipSet("validation/validation.tsv", "validation/validation", 1168),
     ClipSet("train/weak.tsv", "train/weak", 1578),
     ClipSet("train/unlabel_in_domain.tsv", "train/unlabel_in_domain", 14412),
-    ClipSet("train/audioset_strong.tsv", "train/strong_label_real", 3470),
 ]
+REAL_STRONG = ClipSet("train/audioset_strong.tsv", "train/strong_label_real", 3470)
 GONE, FAILED = "youtube_gone.tsv", "youtube_failed.tsv"
 Reasons = dict[tuple[str, str], str]  # (filename, its folder under audio/): reason
 
@@ -125,29 +128,36 @@ def _write_list(path: Path, reasons: Reasons) -> None:
 
 
 # %% ../../../nbs/data/fetch/fetch.ipynb #3d665d17
-def _lacking_clips(folder: Path) -> tuple[list[VideoExcerpt], int]:
-    """The clips still to ask for, and how many more the label files not yet here should name."""
-    gone, clips, unnamed = _read_list(folder / GONE), [], 0
-    for labels, audio, published in CLIP_SETS:
+def _named_clips(folder: Path, sets: list[ClipSet]) -> tuple[list[VideoExcerpt], int]:
+    """The clips that the label files name, and how many more those not yet here should."""
+    clips, unnamed = [], 0
+    for labels, audio, published in sets:
         if (folder / "metadata" / labels).exists():
             clips += listed_clips(folder / "metadata" / labels, folder / "audio" / audio)
         else:
             unnamed += published
-    return [c for c in clips if not c.path.exists() and _key(folder, c) not in gone], unnamed
+    return clips, unnamed
 
 
-def _fetch_youtube(folder: Path) -> None:
+def _lacking(folder: Path, clips: list[VideoExcerpt]) -> list[VideoExcerpt]:
+    gone = _read_list(folder / GONE)
+    return [clip for clip in clips if not clip.path.exists() and _key(folder, clip) not in gone]
+
+
+def _fetch_youtube(folder: Path, sets: list[ClipSet], client: YouTubeClient) -> None:
     gone, failed = _read_list(folder / GONE), _read_list(folder / FAILED)
-    clips = sorted(_lacking_clips(folder)[0], key=lambda clip: _key(folder, clip) in failed)
+    named, _ = _named_clips(folder, sets)
+    clips = sorted(_lacking(folder, named), key=lambda clip: _key(folder, clip) in failed)
+    have = [clip for clip in named if clip.path.exists()]
     try:
-        for clip, outcome, reason in fetch_clips(clips):
+        for clip, outcome, reason in fetch_clips(clips, client, have):
             failed.pop(key := _key(folder, clip), None)
             if outcome == "gone":
                 _write_list(folder / GONE, gone := gone | {key: reason})
             elif outcome != "saved":
                 failed[key] = reason
     finally:
-        lacking = {_key(folder, clip) for clip in _lacking_clips(folder)[0]}
+        lacking = {_key(folder, clip) for clip in _lacking(folder, named)}
         failed = {key: why for key, why in failed.items() if key in lacking}
         gone = {k: why for k, why in gone.items() if not (folder / "audio" / k[1] / k[0]).exists()}
         _write_list(folder / FAILED, failed)
@@ -162,45 +172,48 @@ def _size(size: float) -> str:
     return tqdm.format_sizeof(size, "B")
 
 
-def _statement(folder: Path, remotes: dict[str, Remote], clips: int) -> str:
-    sizes = {
-        name: None if remote.size is None else remote.size - remote.arrived(folder / WORK / name)
-        for name, remote in remotes.items()
-    }
+def _statement(folder: Path, remotes: dict[str, Remote], clips: int, pause: float) -> str:
+    sizes = {name: r.size - r.arrived(folder / WORK / name) for name, r in remotes.items()}
     if clips:
         sizes[f"{count(clips, 'clip')} from YouTube, at most"] = clips * 10 * SAMPLE_RATE * 2
-    lines = [f"{'unknown' if n is None else _size(n):>9}  {name}" for name, n in sizes.items()]
-    total = _size(sum(size or 0 for size in sizes.values())) + " or more" * (None in sizes.values())
-    free = shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free
-    summary = f"{total} in all, and room to unpack each archive. The disk has {_size(free)} free."
-    return "\n".join([f"To fetch into {folder}:", *lines, summary])
+    lines = [f"{_size(size):>9}  {name}" for name, size in sizes.items()]
+    total, free = _size(sum(sizes.values())), _size(free_bytes(folder))
+    lines.append(f"{total} in all, and room to unpack each archive. The disk has {free} free.")
+    if (hours := clips * pause / 3600) >= 0.1:
+        lines.append(f"At a clip every {pause:g} s (--pause), YouTube takes {hours:.1f} h or more.")
+    return "\n".join([f"To fetch into {folder}:", *lines])
 
 
 # %% ../../../nbs/data/fetch/fetch.ipynb #1fea53c6
-def _fetch_desed(folder: Path, confirm: Callable[[str], bool] | None) -> bool:
-    clips, unnamed = _lacking_clips(folder)
-    if clips or unnamed:
+def _fetch_desed(
+    folder: Path, confirm: Callable[[str], bool] | None, real_strong: bool, client: YouTubeClient
+) -> bool:
+    sets = CLIP_SETS + [REAL_STRONG] * real_strong
+    names = [name for name in FILES if real_strong or name != Path(REAL_STRONG.labels).name]
+    named, unnamed = _named_clips(folder, sets)
+    if (clips := _lacking(folder, named)) or unnamed:
         require_tools()
+        client.check_cookies()
     remotes, errors = {}, []
-    for name in (name for name in FILES if not _is_fetched(folder, name)):
+    for name in (name for name in names if not _is_fetched(folder, name)):
         try:
-            remotes[name] = Remote.ask(f"{ZENODO}/{FILES[name]}/files/{name}")
+            remotes[name] = Remote.ask(ZENODO, FILES[name], name)
         except UserError as error:
             errors.append(str(error))
     if remotes or clips:
-        say(statement := _statement(folder, remotes, len(clips) + unnamed))
+        say(statement := _statement(folder, remotes, len(clips) + unnamed, client.pause))
         if confirm and not confirm(statement):
             return False
         (folder / WORK).mkdir(parents=True, exist_ok=True)
         with FileLock(folder / WORK / "lock", timeout=0):
             steps = [partial(_fetch_file, folder, *item) for item in remotes.items()]
-            for step in [*steps, partial(_fetch_youtube, folder)]:
+            for step in [*steps, partial(_fetch_youtube, folder, sets, client)]:
                 try:
                     step()
                 except UserError as error:
                     errors.append(str(error))
     if not errors:
-        paths = (folder / "metadata" / clip_set.labels for clip_set in CLIP_SETS)
+        paths = (folder / "metadata" / clip_set.labels for clip_set in sets)
         errors = [f"{path}: was in no download." for path in paths if not path.exists()]
     if errors:
         heading = "DESED is not complete. What has arrived is kept, and fetching again continues."
@@ -210,12 +223,19 @@ def _fetch_desed(folder: Path, confirm: Callable[[str], bool] | None) -> bool:
 
 # %% ../../../nbs/data/fetch/fetch.ipynb #d8e4f988
 def fetch_dataset(
-    name: str, folder: Path | None = None, confirm: Callable[[str], bool] | None = None
+    name: str,
+    folder: Path | None = None,
+    confirm: Callable[[str], bool] | None = None,
+    *,
+    real_strong: bool = False,
+    cookies: str | Path | None = None,
+    pause: float = PAUSE,
 ) -> Path | None:
     """Get `desed` or `demo` into `folder`, by default the project's `data/<name>`, and return that.
 
     Before any download its size is stated, and `confirm` is called with that statement. If it
-    declines, nothing is written and the result is None.
+    declines, nothing is written and the result is None. `real_strong` adds DESED's real strongly
+    labelled clips. YouTube gets the file of `cookies`, and a request every `pause` seconds.
     """
     if not (home := BUILT_IN.get(fold(name))):
         raise unknown("data set to fetch", name, BUILT_IN)
@@ -223,7 +243,7 @@ def fetch_dataset(
     try:
         if home == DEMO:
             ensure_demo(folder)
-        elif not _fetch_desed(folder, confirm):
+        elif not _fetch_desed(folder, confirm, real_strong, YouTubeClient(cookies, pause)):
             return None
     except Timeout as error:
         raise UserError(f"{folder}: another fetch is at work there.") from error

@@ -7,52 +7,82 @@ __all__ = ["TIMEOUT", "Remote", "download", "unpack"]
 
 # %% ../../../nbs/data/fetch/archives.ipynb #11147a75
 import gzip
+import hashlib
 import shutil
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-import pooch
 import requests
-import xxhash
-from tqdm.utils import CallbackIOWrapper
+from requests.adapters import HTTPAdapter
+from urllib3 import Retry
 
 from ...core.files import atomic
-from ...core.progress import progress
+from ...core.progress import progress, say
 from ...core.user_error import UserError
 
 # %% ../../../nbs/data/fetch/archives.ipynb #aa5829c3
 TIMEOUT = 60  # seconds of silence from a server
-_AS_STORED = {"Accept-Encoding": "identity"}  # so that sizes and ranges count the file's own bytes
 
 
+class _AnnouncedRetry(Retry):
+    def sleep(self, response: Any = None) -> None:
+        if seconds := (response and self.get_retry_after(response)) or self.get_backoff_time():
+            say(f"The server is busy. Asking again in {seconds:.0f} s.")
+        super().sleep(response)
+
+
+def _session() -> requests.Session:
+    session, busy = requests.Session(), (429, 502, 503, 504)
+    session.headers["User-Agent"] = f"sed_nb/{version('sed_nb')} (sound event detection)"
+    session.headers["Accept-Encoding"] = "identity"  # so that ranges count the file's own bytes
+    retry = _AnnouncedRetry(
+        5,
+        connect=0,
+        read=0,
+        other=0,
+        status_forcelist=busy,
+        backoff_factor=2,
+        raise_on_status=False,
+    )
+    for scheme in ("http://", "https://"):
+        session.mount(scheme, HTTPAdapter(max_retries=retry))
+    return session
+
+
+# %% ../../../nbs/data/fetch/archives.ipynb #fae490f8
 @dataclass(frozen=True)
 class Remote:
     """A file on a server."""
 
     url: str
-    size: int | None  # bytes, if the server says
-    version: str
+    size: int  # bytes
+    md5: str
 
     @classmethod
-    def ask(cls, url: str) -> "Remote":
-        """What the server says about `url`."""
+    def ask(cls, site: str, record: int, name: str) -> "Remote":
+        """The file called `name` in a `record` of the Zenodo at `site`."""
+        url, api = f"{site}/records/{record}/files/{name}", f"{site}/api/records/{record}"
         try:
-            reply = requests.head(url, headers=_AS_STORED, allow_redirects=True, timeout=TIMEOUT)
-            reply.raise_for_status()
+            with _session() as session:
+                (reply := session.get(api, timeout=TIMEOUT)).raise_for_status()
         except requests.RequestException as error:
             raise UserError(f"{url}: cannot be reached. {error}") from error
-        facts = [reply.headers.get(key, "") for key in ("Content-Length", "ETag", "Last-Modified")]
-        size = int(facts[0]) if facts[0].isdigit() else None
-        return cls(url, size, xxhash.xxh32_hexdigest(repr(facts).encode()))
+        try:
+            file = {f.get("key") or f["filename"]: f for f in reply.json()["files"]}[name]
+            md5 = bytes.fromhex(file["checksum"].removeprefix("md5:")).hex()
+            return cls(url, int(file.get("size") or file["filesize"]), md5)
+        except (ValueError, KeyError, TypeError) as error:
+            raise UserError(f"{api}: does not give the size and MD5 of {name}.") from error
 
     def partial(self, path: Path) -> Path:
         """Where the bytes that are bound for `path` gather."""
-        return path.with_name(f"{path.name}.{self.version}.partial")
+        return path.with_name(f"{path.name}.{self.md5}.partial")
 
     def arrived(self, path: Path) -> int:
         """How many of the bytes bound for `path` are here."""
@@ -61,21 +91,25 @@ class Remote:
 
 # %% ../../../nbs/data/fetch/archives.ipynb #4c805cdb
 def _append(remote: Remote, partial: Path, bar: Any) -> None:
-    with partial.open("ab") as file:
-
-        def restart_unless_resumed(reply: requests.Response, **_: Any) -> None:
-            if (
-                reply.status_code == 200 and file.tell()
-            ):  # the server ignores ranges, and sends it all
+    with partial.open("ab") as file, _session() as session:
+        headers = {"Range": f"bytes={file.tell()}-"} if file.tell() else {}
+        with session.get(remote.url, headers=headers, stream=True, timeout=TIMEOUT) as reply:
+            reply.raise_for_status()
+            if reply.status_code == 200 and file.tell():  # the server ignores ranges
                 file.truncate(0)
                 bar.reset()
+            for chunk in reply.iter_content(1 << 16):
+                bar.update(file.write(chunk))
 
-        headers = _AS_STORED | ({"Range": f"bytes={file.tell()}-"} if file.tell() else {})
-        hooks = {"response": restart_unless_resumed}
-        get = pooch.HTTPDownloader(
-            chunk_size=1 << 16, headers=headers, hooks=hooks, timeout=TIMEOUT
-        )
-        get(remote.url, CallbackIOWrapper(bar.update, file, "write"), None)
+
+def _md5(partial: Path, name: str) -> str:
+    digest, size = hashlib.md5(usedforsecurity=False), partial.stat().st_size
+    options = {"total": size, "unit": "B", "unit_scale": True}
+    with partial.open("rb") as file, progress(None, f"Checking {name}", **options) as bar:
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+            bar.update(len(chunk))
+    return digest.hexdigest()
 
 
 def download(remote: Remote, path: Path) -> None:
@@ -86,7 +120,7 @@ def download(remote: Remote, path: Path) -> None:
     partial, have = remote.partial(path), remote.arrived(path)
     options = {"total": remote.size, "initial": have, "unit": "B", "unit_scale": True}
     with progress(None, f"Downloading {path.name}", **options) as bar:
-        while have != remote.size or not partial.exists():
+        while have < remote.size or not partial.exists():
             try:
                 _append(remote, partial, bar)
                 break
@@ -94,10 +128,11 @@ def download(remote: Remote, path: Path) -> None:
                 before, have = have, remote.arrived(path)
                 if have <= before:
                     raise UserError(f"{remote.url}: the download stopped. {error}") from error
-    if (have := remote.arrived(path)) != (remote.size or have):
-        if have > (remote.size or 0):
-            partial.unlink()
-        raise UserError(f"{remote.url}: sent {have:,} bytes, having promised {remote.size:,}.")
+    if (md5 := _md5(partial, path.name)) != remote.md5:
+        partial.unlink()
+        raise UserError(
+            f"{path.name}: arrived damaged, and was deleted. Its MD5 is {md5}, not {remote.md5}."
+        )
     partial.replace(path)
 
 

@@ -5,33 +5,38 @@
 # %% auto #0
 __all__ = [
     "Outcome",
+    "RUNTIMES",
+    "PAUSE",
     "WATCH",
     "SAMPLE_RATE",
-    "WORKERS",
     "MAX_FAILURES",
+    "CONTROLS",
+    "Result",
     "VideoExcerpt",
     "listed_clips",
     "failure_outcome",
     "require_tools",
+    "YouTubeClient",
     "fetch_clip",
     "fetch_clips",
 ]
 
 # %% ../../../nbs/data/fetch/youtube.ipynb #e8128d54
-import logging
+import math
 import re
 import shutil
+import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal, NamedTuple
 
 from ...core.files import atomic
-from ...core.progress import progress
+from ...core.progress import progress, say
 from ...core.user_error import UserError
 from ..audio.probe import probe
+from ..audit.excerpts import parse_excerpt
 from .archives import TIMEOUT
 from ..labels import read_marks
 
@@ -50,10 +55,10 @@ def listed_clips(labels: Path, audio: Path) -> list[VideoExcerpt]:
     """The clips that a label file names, each once, bound for the folder `audio`."""
     clips = {}
     for mark in read_marks(labels, "none")[1]:
-        parts = re.fullmatch(r"(?a)Y([\w-]{11})_(\d+\.?\d*)_(\d+\.?\d*)\.wav", mark.filename)
-        if not parts:
-            raise mark.error(f"{mark.filename!r} is not of the form Y<video>_<start>_<end>.wav.")
-        clips[parts[0]] = VideoExcerpt(audio / parts[0], parts[1], float(parts[2]), float(parts[3]))
+        name = mark.filename
+        if not (excerpt := parse_excerpt(name)):
+            raise mark.error(f"{name!r} is not of the form Y<video>_<start>_<end>.wav.")
+        clips[name] = VideoExcerpt(audio / name, excerpt.video, excerpt.start, excerpt.end)
     return list(clips.values())
 
 
@@ -73,21 +78,69 @@ def failure_outcome(message: str) -> Outcome:
     return "gone" if re.search(_GONE, message, re.IGNORECASE) else "failed"
 
 
-# %% ../../../nbs/data/fetch/youtube.ipynb #57068d1c
-WATCH = "https://www.youtube.com/watch?v="
-SAMPLE_RATE = 44100  # of the saved clips, which are 16-bit mono
-_QUIET_LOGGER = logging.Logger("yt-dlp", logging.CRITICAL)  # its errors also reach us as exceptions
+# %% ../../../nbs/data/fetch/youtube.ipynb #806c32ee
+RUNTIMES = ("deno", "node")
 
 
 def require_tools() -> None:
     """Say what to install, if anything is lacking."""
-    if not find_spec("yt_dlp"):
-        raise UserError("Clips from YouTube need the extra `download`. Run: pip install yt-dlp")
+    runtime = find_spec("deno") or any(map(shutil.which, RUNTIMES))
+    if not (find_spec("yt_dlp") and find_spec("yt_dlp_ejs") and runtime):
+        raise UserError(
+            "Clips from YouTube need the extra `download`: yt-dlp, its scripts and a JavaScript "
+            'runtime. Run: pip install -U "yt-dlp[deno]" yt-dlp-ejs'
+        )
     if not shutil.which("ffmpeg"):
         raise UserError("Clips from YouTube need the program ffmpeg, which is not on the PATH.")
 
 
-def _options(clip: VideoExcerpt, scratch: str) -> dict[str, Any]:
+# %% ../../../nbs/data/fetch/youtube.ipynb #56e56783
+PAUSE = 12.0  # seconds from one request for a video to the next
+
+
+class YouTubeClient:
+    """What the requests of one fetch share: their cookies, their pace, and yt-dlp's log."""
+
+    def __init__(self, cookies: str | Path | None = None, pause: float = PAUSE) -> None:
+        if not 0 <= pause < math.inf:
+            raise UserError(f"The pause cannot be {pause}. Give a number of seconds, 0 or more.")
+        self.cookies, self.pause = cookies and str(Path(cookies).expanduser()), pause
+        self._due = -math.inf
+        self._warned: set[str] = set()
+
+    def check_cookies(self) -> None:
+        """Refuse a cookie file that yt-dlp could not read."""
+        if self.cookies:
+            from yt_dlp.cookies import YoutubeDLCookieJar  # optional
+
+            try:
+                YoutubeDLCookieJar(self.cookies).load()
+            except (OSError, UnicodeError) as error:
+                raise UserError(f"{self.cookies}: cannot be read as cookies. {error}") from error
+
+    def wait(self) -> None:
+        """Return when the next request is due."""
+        time.sleep(max(0, self._due - time.monotonic()))
+        self._due = time.monotonic() + self.pause
+
+    def warning(self, message: str) -> None:
+        """Show a warning, unless it has been shown for another video."""
+        if (text := re.sub(r"^\[\w+\] ([\w-]{11}: )?", "", message)) not in self._warned:
+            self._warned.add(text)
+            say(f"yt-dlp: {text}")
+
+    def debug(self, message: str) -> None:
+        """Drop a message. Errors also arrive as exceptions."""
+
+    error = debug
+
+
+# %% ../../../nbs/data/fetch/youtube.ipynb #57068d1c
+WATCH = "https://www.youtube.com/watch?v="
+SAMPLE_RATE = 44100  # of the saved clips, which are 16-bit mono
+
+
+def _options(clip: VideoExcerpt, scratch: str, client: YouTubeClient) -> dict[str, Any]:
     wav = ["-vn", "-ac", "1", "-ar", str(SAMPLE_RATE), "-c:a", "pcm_s16le", "-f", "wav"]
     patience = ["-rw_timeout", str(TIMEOUT * 10**6)]
     return {
@@ -99,21 +152,24 @@ def _options(clip: VideoExcerpt, scratch: str) -> dict[str, Any]:
         "paths": {"home": scratch},
         "outtmpl": "clip.wav",
         "socket_timeout": TIMEOUT,
-        "logger": _QUIET_LOGGER,
+        "js_runtimes": {name: {} for name in RUNTIMES},
+        "cookiefile": client.cookies,
+        "logger": client,
         "quiet": True,
         "color": "never",
     }
 
 
 # %% ../../../nbs/data/fetch/youtube.ipynb #ee636b7d
-def fetch_clip(clip: VideoExcerpt) -> tuple[Outcome, str]:
+def fetch_clip(clip: VideoExcerpt, client: YouTubeClient) -> tuple[Outcome, str]:
     """Save one clip, whole or not at all. Returns what came of it and, unless saved, why."""
     from yt_dlp import YoutubeDL  # optional
     from yt_dlp.utils import YoutubeDLError
 
+    client.wait()
     with TemporaryDirectory() as scratch:
         try:
-            with YoutubeDL(_options(clip, scratch)) as youtube:
+            with YoutubeDL(_options(clip, scratch, client)) as youtube:
                 video = youtube.extract_info(WATCH + clip.video, download=False)
                 if (length := video.get("duration") or float("inf")) <= clip.start:
                     return "gone", "The video now ends before the clip begins."
@@ -130,21 +186,45 @@ def fetch_clip(clip: VideoExcerpt) -> tuple[Outcome, str]:
 
 
 # %% ../../../nbs/data/fetch/youtube.ipynb #75503240
-WORKERS = 3
 MAX_FAILURES = 20  # in a row
+CONTROLS = 5  # how many clips that we have may be asked for again
+_ADVICE = "Update yt-dlp and yt-dlp-ejs, or give a signed-in browser's cookies with --cookies FILE."
+Result = tuple[VideoExcerpt, Outcome, str]
 
 
-def fetch_clips(clips: Sequence[VideoExcerpt]) -> Iterator[tuple[VideoExcerpt, Outcome, str]]:
-    """Fetch clips, a few at a time, and yield each with its outcome and the reason for it."""
-    pool, failures = ThreadPoolExecutor(WORKERS), 0
-    try:
-        results = progress(pool.map(fetch_clip, clips), "YouTube", total=len(clips), unit="clip")
-        for clip, (outcome, reason) in zip(clips, results, strict=True):
-            yield clip, outcome, reason
-            failures = failures + 1 if outcome == "failed" else 0
-            if outcome == "limited":
-                raise UserError(f"YouTube is limiting requests. Wait an hour. It said: {reason}")
-            if failures == MAX_FAILURES:
-                raise UserError(f"{failures} clips failed in a row, the last with: {reason}")
-    finally:
-        pool.shutdown(cancel_futures=True)
+def _serves_any(clips: Sequence[VideoExcerpt], client: YouTubeClient) -> bool:
+    with TemporaryDirectory() as scratch:
+        copies = (clip._replace(path=Path(scratch, "copy.wav")) for clip in clips[:CONTROLS])
+        return any(fetch_clip(copy, client)[0] == "saved" for copy in copies)
+
+
+def fetch_clips(
+    clips: Sequence[VideoExcerpt], client: YouTubeClient, have: Sequence[VideoExcerpt] = ()
+) -> Iterator[Result]:
+    """Fetch clips, and yield each with its outcome and the reason for it.
+
+    A lost clip is yielded as failed, and again as gone once YouTube has served another, if need
+    be one of those that we `have`.
+    """
+    lost: list[Result] = []
+    failures = 0
+    for clip in progress(clips, "YouTube", unit="clip"):
+        outcome, reason = fetch_clip(clip, client)
+        yield clip, "failed" if outcome == "gone" else outcome, reason
+        if outcome == "limited":
+            advice = _ADVICE if "not a bot" in reason else "Wait an hour, and raise --pause."
+            raise UserError(f"YouTube is limiting requests. {advice} It said: {reason}")
+        if outcome == "saved":
+            failures, have = 0, [clip, *have[:CONTROLS]]
+        elif outcome == "gone":
+            lost.append((clip, outcome, reason))
+        elif (failures := failures + 1) == MAX_FAILURES:
+            raise UserError(f"{failures} clips failed in a row, the last with: {reason}")
+        if lost and (outcome == "saved" or len(lost) == MAX_FAILURES or clip is clips[-1]):
+            if outcome != "saved" and not _serves_any(have, client):
+                raise UserError(
+                    f"YouTube serves no video, so none is listed as gone. {_ADVICE} "
+                    f"It said: {lost[-1][2]}"
+                )
+            yield from lost
+            lost = []
