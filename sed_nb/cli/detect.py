@@ -20,6 +20,7 @@ from safetensors.torch import save
 
 from .. import load
 from ..core.events import event_table
+from ..core.files import locate
 from ..core.progress import say
 from ..core.user_error import UserError
 from ..data.audio import find_audio
@@ -28,6 +29,7 @@ from ..data.export.outputs import FolderOfFiles, PrintedTable, ResumableOutput, 
 from ..inference.base import BaseDetector
 from ..inference.detector import Detector
 from ..inference.ensemble import Ensemble
+from ..training.run.opened import read_passband
 
 
 # %% ../../nbs/cli/detect.ipynb #756cb3be
@@ -72,7 +74,8 @@ def _open_output(
                 f"The {format} format is a file for each recording. Give --output FOLDER."
             )
         folder = FolderOfFiles(args.output, ENDINGS[format], files, method, args.overwrite)
-        return folder, partial(format_track, format=format)
+        band = read_passband(locate(str(args.run_dir))).band
+        return folder, partial(format_track, format=format, band=band)
     header = format_events(event_table().assign(confidence=0.0), format)
     rows = partial(format_events, format=format, header=False)
     if args.output:

@@ -35,7 +35,8 @@ def review_audio(run: "Run", path: str | Path, name: str | None = None) -> Revie
     name = name or path.name
     predictions = replace(run.detector.predict(path), filenames=[name])
     caption = f"detections of {run.name}, trained on {dataset_name(run)}; no labels"
-    return Review(predictions, run.decoder, Labels("none", [name]), {name: path}, caption, run.name)
+    about = caption, run.name, run.passband
+    return Review(predictions, run.decoder, Labels("none", [name]), {name: path}, *about)
 
 
 # %% ../../nbs/viz/audio_view.ipynb #1b6d7663

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import ipywidgets as w
 import pandas as pd
 
+from ..core.passband import Passband
 from ..core.user_error import UserError
 from ..data.audio import read_audio
 from ..decoding.decoder import Decoder
@@ -20,7 +21,7 @@ from .clip import ClipPlot, relevant_classes
 from .clip.reasons import reasons
 from .clip.score_panels import Span
 from .drawing.figures import Backdrop
-from .drawing.sound import native_rate, wav_bytes
+from .drawing.playback import playing_rate, playing_speed, speed_note, wav_bytes
 from .drawing.text import paragraph
 from .review import FALSE_ALARM, HIT, MISS, Review
 from .widgets import Picture, Player, View, beside, button, control, titled
@@ -29,8 +30,8 @@ if TYPE_CHECKING:
     from sed_nb.training.run import Run
 
 # %% ../../nbs/viz/clip_view.ipynb #76dac640
-_ZOOMS = (3600, 600, 120, 30, 10, 5, 2, 1)  # seconds
-_LONGEST_PLAY = 60  # seconds
+_ZOOMS = (3600, 600, 120, 30, 10, 5, 2, 1, 0.5, 0.2, 0.1, 0.05)  # seconds
+_LONGEST_PLAY = 60  # seconds of listening
 _MOST_EVENTS = 200
 _LEAD = 0.15  # seconds that are played on either side of an event
 
@@ -38,7 +39,8 @@ _LEAD = 0.15  # seconds that are played on either side of an event
 def _zoom_options(clip: Review) -> tuple[float, list[tuple[str, float]]]:
     """The seconds of the whole clip, and the choices of zoom."""
     duration = float(clip.predictions.durations[0])
-    zooms = [(f"{s // 60} min" if s > 60 else f"{s} s", s) for s in _ZOOMS if s < 0.9 * duration]
+    useful = (s for s in _ZOOMS if min(1, clip.predictions.grid.time_scale) <= s < 0.9 * duration)
+    zooms = [(f"{s // 60} min" if s > 60 else f"{s} s", s) for s in useful]
     whole = max(duration, clip.predictions.grid.hop)
     return whole, [(f"All {duration:,.1f} s", whole), *zooms]
 
@@ -51,7 +53,8 @@ def _event_options(clips: Sequence[Review], start: float) -> list[tuple[str, tup
         first = max(0, min(before, len(events) - _MOST_EVENTS))
         run, listed = f"{clip.name} · " * (len(clips) > 1), events[first:][:_MOST_EVENTS]
         for event, reason in zip(listed.itertuples(), reasons(clip, listed), strict=True):
-            text = f"{event.onset:.2f}–{event.offset:.2f} s · {event.event_label} · {reason}"
+            times = f"{event.onset:.{clip.decimals}f}–{event.offset:.{clip.decimals}f}"
+            text = f"{times} s · {event.event_label} · {reason}"
             options.append((run + text, (event.event_label, event.onset, event.offset)))
         if more := len(events) - len(listed):
             options.append((f"{more:,} more are listed as you move along the recording.", None))
@@ -83,6 +86,7 @@ class ClipDisplay(View):
     def _fit_start(self) -> None:
         self.start.max, self.start.step = self.duration - self.zoom.value, self.zoom.value / 10
         self.start.disabled = not self.start.max
+        self.start.readout_format = f".{self.clips[0].decimals - 1}f"
 
     def redraw(self, marked: Span | None = None) -> None:
         """Draw the whole figure again."""
@@ -135,11 +139,13 @@ class ClipPlayback(ClipDisplay):
             return
         name, onset, offset = event = self.events.value
         start, stop = self.span
-        closer = [s for s in _ZOOMS if max(10, 1.2 * (offset - onset)) <= s < self.zoom.value / 2]
+        least = max(10 * self.clips[0].predictions.grid.time_scale, 1.2 * (offset - onset))
+        closer = [s for s in _ZOOMS if least <= s < self.zoom.value / 2]
         if closer or offset <= start or onset >= stop:
             self.zoom.value = closer[-1] if closer else self.zoom.value
             self._fit_start()
-            self.start.value = round(min(onset, (onset + offset - self.zoom.value) / 2), 1)
+            centred = min(onset, (onset + offset - self.zoom.value) / 2)
+            self.start.value = round(centred, self.clips[0].decimals - 1)
         wanted = {name, *self.classes.value}
         self.classes.value = [other for other in self.classes.options if other in wanted]
         if (list(self.classes.value), self.span) == (self.plot.shown.names, (start, stop)):
@@ -147,19 +153,27 @@ class ClipPlayback(ClipDisplay):
         else:
             self.redraw((onset, offset))
             self.events.value = event if event in dict(self.events.options).values() else None
-        self._load((max(0, onset - _LEAD), offset + _LEAD), play=True)
+        lead = _LEAD * self.speed
+        self._load((max(0, onset - lead), offset + lead), play=True)
+
+    @property
+    def speed(self) -> float:
+        """How many times faster than life the sound is played."""
+        return playing_speed(Passband.joint(review.passband for review in self.reviews))
 
     def _play_all(self) -> None:
         if self.clips:
             self._load(self.span, play=True)
 
     def _load(self, span: Span, play: bool = False) -> None:
-        seconds = span[1] - span[0]
-        note = f"The player holds the first {_LONGEST_PLAY} s. Zoom in to hear another part."
-        note *= seconds > _LONGEST_PLAY
+        seconds, longest = span[1] - span[0], _LONGEST_PLAY * self.speed
+        cut = f" The player holds the first {longest:g} s. Zoom in to hear another part."
+        note = (speed_note(self.speed) + cut * (seconds > longest)).strip()
         try:
-            rate = native_rate(path := self.clips[0].path(self.clips[0].labels.filenames[0]))
-            sound = wav_bytes(read_audio(path, rate, span[0], min(seconds, _LONGEST_PLAY)), rate)
+            path = self.clips[0].path(self.clips[0].labels.filenames[0])
+            rate = playing_rate(path, self.speed)
+            waveform = read_audio(path, rate, span[0], min(seconds, longest))
+            sound = wav_bytes(waveform, rate, speed=self.speed)
         except UserError as error:
             sound, note = b"", f"There is no audio to play. {error}"
         self.player.load(sound, play)

@@ -81,11 +81,13 @@ class DecoderSliders(ClipBrowser):
         self.source, self.decoder, self.hint = source, source.decoder, w.HTML()
         options = [("All classes", None), *((name, name) for name in source.classes)]
         self.chosen = control(w.Dropdown, "Class", name="class", options=options, index=0)
-        longest = max(2.0, np.ceil(1.5 * max(self.decoder.windows)))
+        grid = Review.of(source).predictions.grid
+        scale, step = grid.time_scale, 0.02 if grid.time_scale == 1 else grid.hop
+        longest = scale * max(2.0, np.ceil(1.5 * max(self.decoder.windows) / scale))
         gate = "Clip gate" if self.decoder.gated == "clips" else "Event gate"
         self.sliders = {
             "threshold": Slider("Threshold", "threshold", top=1, step=0.01),
-            "window": Slider("Median (s)", "window", top=longest, step=0.02),
+            "window": Slider("Median (s)", "window", top=longest, step=step),
             "gate": Slider(gate, "gate", top=1, step=0.01),
         }
 

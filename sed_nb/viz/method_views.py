@@ -24,7 +24,8 @@ from ..data.mixer.synthesis import CLASSES, synthetic_bank
 from ..scoring.metrics import all_classes
 from .dataset import cooccurrence_figure, counts_figure, durations_figure
 from .drawing.figures import Backdrop
-from .drawing.sound import native_rate, wav_bytes
+from .drawing.playback import playing_rate, playing_speed, speed_note, wav_bytes
+from .drawing.sound import USUAL
 from .drawing.text import paragraph
 from .methods import LARGEST_EXPONENT, PoolingPlot, augmentations, augmented
 from .review import Review, dataset_name
@@ -83,7 +84,7 @@ class DataView(View):
 
 
 # %% ../../nbs/viz/method_views.ipynb #1e5d768d
-_LONGEST = 10.0  # seconds of a recording that are shown
+_LONGEST = 10.0  # seconds of a recording that are shown, at the usual resolution
 
 
 def _chosen_sound(review: Review | None, name: str | None) -> tuple[Sound, list[str], str]:
@@ -93,11 +94,11 @@ def _chosen_sound(review: Review | None, name: str | None) -> tuple[Sound, list[
         sound = Sound(scape.waveform, scape.sample_rate, event_table(scape.rows("clip")))
         return sound, list(CLASSES), "A synthetic clip."
     path, events = review.paths[name], review.labels.select([name]).events
-    events = events[events["onset"] < _LONGEST].assign(
-        offset=lambda e: e["offset"].clip(upper=_LONGEST)
-    )
-    rate = native_rate(path)
-    sound = Sound(read_audio(path, rate, seconds=_LONGEST), rate, events)
+    seconds = _LONGEST * min(max(review.predictions.grid.time_scale, 0.25), 6)
+    events = events[events["onset"] < seconds]
+    events = events.assign(offset=events["offset"].clip(upper=seconds))
+    rate = playing_rate(path, playing_speed(review.passband))
+    sound = Sound(read_audio(path, rate, seconds=seconds), rate, events)
     return sound, review.classes, f"{name}, of {review.caption}"
 
 
@@ -121,7 +122,8 @@ class AugmentationView(View):
             button("Draw again", "Another random draw"),
             Picture("augmentation"),
         )
-        self.players = Player(), Player()
+        self.passband = self.review.passband if self.review and clips else USUAL
+        self.players, self.speed = (Player(), Player()), playing_speed(self.passband)
         self.on(self.clip, self._draw)
         self.on(self.choice, self._draw)
         self.on(self.again, self._next)
@@ -131,7 +133,8 @@ class AugmentationView(View):
         for side in players.children:
             side.layout.flex = "1 1 0"
         sidebar = [titled("Augmentation", self.choice, self.clip, w.HBox([self.again]))]
-        self.arrange(beside(sidebar, [self.picture, players]))
+        self.note = w.HTML(paragraph(speed_note(self.speed), small=True))
+        self.arrange(beside(sidebar, [self.picture, players, self.note]))
         self._draw()
 
     def _next(self) -> None:
@@ -140,11 +143,13 @@ class AugmentationView(View):
 
     def _draw(self) -> None:
         before, classes, caption = _chosen_sound(self.review, self.clip.value)
-        figure, after = augmented(before, self.choice.value, self.seed, classes, caption)
+        about = classes, caption, self.passband
+        figure, after = augmented(before, self.choice.value, self.seed, *about)
         self.picture.show(lambda: figure)
         peak = max(float(np.abs(s.waveform).max(initial=0)) for s in (before, after) if s)
         for player, sound in zip(self.players, (before, after), strict=True):
-            player.load(wav_bytes(sound.waveform, sound.sample_rate, peak) if sound else b"")
+            wav = wav_bytes(sound.waveform, sound.sample_rate, peak, self.speed) if sound else b""
+            player.load(wav)
 
 
 # %% ../../nbs/viz/method_views.ipynb #b3252e26

@@ -23,6 +23,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
+from ..core.passband import Passband
 from ..core.user_error import unknown
 from ..data.augment import AUGMENTATIONS, Sound, TimeRoll, Variant, apply
 from ..data.shifts import STEP_AUGMENTATIONS, Shift
@@ -30,7 +31,7 @@ from ..models.pooling import PowerPooling
 from ..scoring.metrics import all_classes
 from .drawing.class_rows import class_rows
 from .drawing.figures import Plot, new_figure
-from .drawing.sound import Spectrogram, draw_spectrogram, spectrogram
+from .drawing.sound import USUAL, Spectrogram, draw_spectrogram, spectrogram
 from .drawing.style import FAINT, INK, MUTED, colour, other_pen, styled
 
 
@@ -89,12 +90,17 @@ def augmentations() -> dict[str, Variant | Shift]:
 
 
 def augmented(
-    sound: Sound, name: str, seed: int = 0, classes: Sequence[str] = (), caption: str = ""
+    sound: Sound,
+    name: str,
+    seed: int = 0,
+    classes: Sequence[str] = (),
+    caption: str = "",
+    passband: Passband = USUAL,
 ) -> Augmented:
     """One draw of one of the `augmentations()`: spectrogram, level and labels, before and after."""
     if name not in (choices := augmentations()):
         raise unknown("augmentation", name, choices)
-    choice, picture = choices[name], spectrogram(sound.waveform, sound.sample_rate)
+    choice, picture = choices[name], spectrogram(sound.waveform, sound.sample_rate, passband)
     if isinstance(choice, Shift):
         first = np.arange(picture.decibels.shape[1])[:, None] == 0  # to see where the start goes
         example = torch.from_numpy(picture.decibels.T), first
@@ -106,7 +112,7 @@ def augmented(
     else:
         transform = choice.draw(seed)
         audio = after = apply(transform, sound)
-        changed = spectrogram(after.waveform, after.sample_rate)
+        changed = spectrogram(after.waveform, after.sample_rate, passband)
         numbers = [f"{k} = {v:.3g}" for k, v in vars(transform).items() if isinstance(v, float)]
         title = ", ".join([type(transform).__name__, *numbers])
     figure = _before_and_after([sound, after], [picture, changed], classes, title, caption)

@@ -20,7 +20,8 @@ from ..core.user_error import UserError
 from ..data.audio import Waveform, read_audio
 from ..data.sources.stems import Stems, stems_of
 from .drawing.figures import Plot, new_figure
-from .drawing.sound import draw_spectrogram, spectrogram, wav_bytes
+from .drawing.playback import wav_bytes
+from .drawing.sound import draw_spectrogram, spectrogram
 from .drawing.style import INK, MUTED, other_pen, styled
 from .drawing.text import as_typed, heading, paragraph, table_html
 

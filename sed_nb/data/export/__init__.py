@@ -16,13 +16,14 @@ __all__ = [
 
 # %% ../../../nbs/data/export/export.ipynb #34cddcad
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePath
 
 import pandas as pd
 
 from ...core.events import COLUMNS
 from ...core.files import write_bytes
+from ...core.passband import Passband
 from ...core.user_error import UserError, unknown
 from ..labels.names import split_suffix
 from ..labels.tables import format_rows
@@ -65,20 +66,24 @@ _RAVEN = ["Selection", "View", "Channel", "Begin Time (s)", "End Time (s)", "Low
 _RAVEN += ["High Freq (Hz)", "Begin File", "Annotation", "Confidence"]
 
 
-def _track(rows: list[list[str]], format: str, confidence: bool) -> bytes:
+_BAND = Passband().band
+
+
+def _track(rows: list[list[str]], format: str, confidence: bool, band: Sequence[float]) -> bytes:
+    hertz = [f"{edge:g}" for edge in band]
     if format == "audacity":
         lines = [row[1:4] for row in rows]
     else:
         lines = [_RAVEN if confidence else _RAVEN[:-1]] + [
-            [str(n), "Spectrogram 1", "1", onset, offset, "0", "8000", PurePath(name).name, *rest]
+            [str(n), "Spectrogram 1", "1", onset, offset, *hertz, PurePath(name).name, *rest]
             for n, (name, onset, offset, *rest) in enumerate(rows, 1)
         ]
     return "".join("\t".join(line) + "\n" for line in lines).encode(errors="surrogateescape")
 
 
-def format_track(events: pd.DataFrame, format: str) -> bytes:
-    """One recording's events as an `audacity` or `raven` file."""
-    return _track(_cells(events, confidence=True)[1], format, "confidence" in events)
+def format_track(events: pd.DataFrame, format: str, band: Sequence[float] = _BAND) -> bytes:
+    """One recording's events as an `audacity` file, or a `raven` file with boxes over a `band`."""
+    return _track(_cells(events, confidence=True)[1], format, "confidence" in events, band)
 
 
 def track_paths(folder: Path, filenames: Iterable[str], ending: str) -> dict[str, Path]:
@@ -113,10 +118,12 @@ def write_events(
     format: str = "tsv",
     filenames: Iterable[str] = (),
     overwrite: bool = False,
+    band: Sequence[float] = _BAND,
 ) -> list[Path]:
     """Write a `tsv` or `csv` file, or a folder of `audacity` or `raven` files, and list them.
 
     `filenames` adds the recordings with no events. `overwrite` concerns the files in a folder.
+    `band` is the lowest and the highest frequency of Raven's boxes, in hertz.
     """
     path = Path(path)
     if format not in FORMATS:
@@ -127,7 +134,7 @@ def write_events(
         for row in _cells(events, confidence=True)[1]:
             rows.setdefault(row[0], []).append(row)
         paths = track_paths(path, rows, ENDINGS[format])
-        files = {paths[name]: _track(rows[name], format, "confidence" in events) for name in rows}
+        files = {paths[n]: _track(rows[n], format, "confidence" in events, band) for n in rows}
         for file, content in files.items():
             if not overwrite and file.exists() and file.read_bytes() != content:
                 raise UserError(f"{file}: exists, and may hold your own labels. Use a new folder.")

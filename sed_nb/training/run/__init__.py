@@ -17,6 +17,7 @@ import pandas as pd
 
 from ...core.documents import FORMAT
 from ...core.files import locate, project_root, write_json
+from ...core.passband import Passband
 from ...core.user_error import UserError, unknown
 from ...data.export import write_events
 from ...decoding.decoder import Decoder, read_decoder, write_decoder
@@ -31,7 +32,7 @@ from sed_nb.training.run.folders import (
     new_folder,
     refuse_separator,
 )
-from .opened import OpenedRun, read_history
+from .opened import OpenedRun, read_history, read_passband
 from .saved_scores import ScoredSplit, find_moved_audio
 
 if TYPE_CHECKING:
@@ -85,6 +86,11 @@ class ScoredRun(OpenedRun):
     def collar(self) -> float:
         """The collar that events were tuned and scored with, in seconds."""
         return self.metrics["collar"] or self.split().labels.collar
+
+    @cached_property
+    def passband(self) -> Passband:
+        """The frequencies that the detector analyses."""
+        return self.files.read(read_passband)
 
     @cached_property
     def decoder(self) -> Decoder:

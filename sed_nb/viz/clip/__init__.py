@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
+from ...core.passband import Passband
 from ...core.user_error import UserError
 from ...decoding.decoder import Decoder
 from ...decoding.fusion import MEMBER
@@ -97,9 +98,10 @@ def _panels(clips: Sequence[Review], shown: Shown, duration: float) -> Iterator[
         yield _Panel("events", title, lanes * (0.36 if clip.labelled else 0.22), index)
 
 
-def _draw_sound(ax: Axes, clip: Review, span: Span) -> None:
+def _draw_sound(ax: Axes, clips: Sequence[Review], span: Span) -> None:
+    passband, name = Passband.joint(clip.passband for clip in clips), clips[0].labels.filenames[0]
     try:
-        draw_spectrogram(ax, read_spectrogram(clip.path(clip.labels.filenames[0]), *span))
+        draw_spectrogram(ax, read_spectrogram(clips[0].path(name), *span, passband))
     except UserError as error:
         text = f"The audio cannot be shown.\n{wrapped(error, 90)}"
         ax.text(0.5, 0.5, text, ha="center", va="center", size=8, c=MUTED, transform=ax.transAxes)
@@ -117,7 +119,7 @@ def _draw_panel(ax: Axes, panel: _Panel, clips: Sequence[Review], shown: Shown) 
         case "overview":
             ax.set(yticks=[], xticks=[], ylim=(0, 1), facecolor="#f5f5f5")
         case "sound":
-            _draw_sound(ax, clip, shown.span)
+            _draw_sound(ax, clips, shown.span)
         case "attention":
             draw_attention(ax, clip, shown)
         case "scores":
@@ -164,7 +166,7 @@ class ClipPlot:
         if not (0 <= start < stop < np.inf and start <= duration):
             raise UserError(f"{name} lasts {duration:g} s, so it has no {start:g} to {stop:g} s.")
         names = list(relevant_classes(clips) if classes is None else classes)
-        self.shown = Shown(names, first.classes, (start, stop))
+        self.shown = Shown(names, first.classes, (start, stop), first.predictions.grid.time_scale)
         self.panels = list(_panels(clips, self.shown, duration))
         heights = [panel.height for panel in self.panels]
         caption = joint_caption({clip.name: clip.caption for clip in clips})

@@ -43,12 +43,12 @@ class _Stages:
         if gated.max() <= threshold:
             return f"scores reach {reached}, but the gate shuts a window that overlaps here"
         seconds, window = (gated > threshold).sum() * grid.hop, decoder.windows[label]
-        why = f"which the {window:.2f} s median filter removes"
-        return f"scores pass the threshold for {seconds:.2f} s, {why}"
+        why = f"which the {window:.{self.clip.decimals}f} s median filter removes"
+        return f"scores pass the threshold for {seconds:.{self.clip.decimals}f} s, {why}"
 
 
 # %% ../../../nbs/viz/clip/reasons.ipynb #0dcff205
-def _edges(true: Any, found: Any, onset_collar: float) -> str:
+def _edges(true: Any, found: Any, onset_collar: float, decimals: int) -> str:
     one = EventArrays(*(np.array([value]) for value in (0, 0, true.onset, true.offset)))
     errors = {
         "starts": (found.onset - true.onset, onset_collar),
@@ -57,7 +57,7 @@ def _edges(true: Any, found: Any, onset_collar: float) -> str:
     faults = []
     for verb, (error, collar) in errors.items():
         if abs(error) > collar:
-            seconds, allowed = compared(abs(error), collar)
+            seconds, allowed = compared(abs(error), collar, decimals)
             side = "late" if error > 0 else "early"
             faults.append(f"{verb} {seconds} s {side} (collar {allowed} s)")
     return f"the detection {' and '.join(faults)}" if faults else "its partner is another's hit"
@@ -68,7 +68,7 @@ def _error(event: Any, opposite: list[Any], stages: _Stages) -> str:
     same = [other for other in opposite if other.event_label == event.event_label]
     if same and event.outcome in ("wrong onset", "wrong offset"):
         true, found = (event, same[0]) if event.true else (same[0], event)
-        return _edges(true, found, stages.clip.labels.collar)
+        return _edges(true, found, stages.clip.labels.collar, stages.clip.decimals)
     if event.outcome == "fragmented":
         return f"detected in {len(same)} pieces" if event.true else "one piece of a longer event"
     if event.outcome == "merged":

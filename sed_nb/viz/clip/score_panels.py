@@ -24,7 +24,7 @@ from ..review import Review
 # %% ../../../nbs/viz/clip/score_panels.ipynb #1c70a879
 Span = tuple[float, float]  # seconds
 _MOST_ON_ONE_SCALE = 6
-_LONGEST_DETAIL = 60  # seconds
+_LONGEST_DETAIL = 60  # seconds, at the usual resolution
 
 
 @dataclass(frozen=True)
@@ -34,11 +34,12 @@ class Shown:
     names: list[str]
     palette: list[str]  # all the classes
     span: Span
+    time_scale: float = 1.0  # of the scores' grid
 
     @property
     def long(self) -> bool:
         """Whether the span is too long for detail."""
-        return self.span[1] - self.span[0] > _LONGEST_DETAIL
+        return self.span[1] - self.span[0] > _LONGEST_DETAIL * self.time_scale
 
     @property
     def in_lanes(self) -> bool:

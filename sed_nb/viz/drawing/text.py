@@ -40,13 +40,14 @@ def table_html(table: pd.DataFrame) -> str:
 
 
 # %% ../../../nbs/viz/drawing/text.ipynb #559c2fd0
-def compared(value: float, limit: float) -> tuple[str, str]:
-    """Both numbers as text, in which they compare as they really do."""
-    if value == limit or f"{value:.2f}" != f"{limit:.2f}":
-        return f"{value:.2f}", f"{limit:.2f}"
-    if f"{value:.3f}" == f"{limit:.3f}":
-        value = round(limit, 3) + (0.001 if value > limit else -0.001)
-    return f"{value:.3f}", f"{limit:.3f}".removesuffix("0")
+def compared(value: float, limit: float, decimals: int = 2) -> tuple[str, str]:
+    """Both numbers as text, with one more decimal if they need it to compare as they really do."""
+    short, finer = f".{decimals}f", decimals + 1
+    if value == limit or format(value, short) != format(limit, short):
+        return format(value, short), format(limit, short)
+    if round(value, finer) == round(limit, finer):
+        value = round(limit, finer) + (1 if value > limit else -1) / 10**finer
+    return f"{value:.{finer}f}", f"{limit:.{finer}f}".removesuffix("0")
 
 
 def against_gate(score: float, gate: float) -> str:

@@ -28,6 +28,7 @@ import numpy as np
 import pandas as pd
 
 from ...core.events import COLUMNS, Labels
+from ...core.passband import Passband
 from ...core.predictions import Predictions
 from ...core.user_error import UserError, unknown
 from ...decoding.decoder import Decoder
@@ -61,6 +62,12 @@ class ScoredRecordings:
     paths: Mapping[str, Path] = field(default_factory=dict)
     caption: str = ""  # which data this is: printed under every figure
     name: str = ""
+    passband: Passband = Passband()  # which spectrograms and players follow
+
+    @property
+    def decimals(self) -> int:
+        """How many a time in seconds needs, for the frames and the collar to show in it."""
+        return 3 if self.predictions.grid.time_scale < 1 or self.labels.collar < 0.1 else 2
 
     @property
     def classes(self) -> list[str]:
@@ -179,9 +186,8 @@ class Review(ScoredRecordings):
         if isinstance(source, Review):
             return source
         scored, caption = source.split(split), source.caption(split)
-        return cls(
-            scored.predictions, source.decoder, scored.labels, scored.paths, caption, source.name
-        )
+        about = caption, source.name, source.passband
+        return cls(scored.predictions, source.decoder, scored.labels, scored.paths, *about)
 
     @cached_property
     def estimate(self) -> pd.DataFrame:

@@ -21,9 +21,10 @@ class Slider(w.HBox):
     def __init__(self, label: str, name: str, top: float, step: float, value: float = 0) -> None:
         self.handle = control(w.IntSlider, label, max=round(top / step), readout=False)
         self.handle.layout.flex = "1 1 auto"
-        self.number = w.BoundedFloatText(max=top, step=step, layout={"flex": "0 0 66px"})
+        decimals, width = (5, 80) if step < 0.01 else (3, 66)
+        self.number = w.BoundedFloatText(max=top, step=step, layout={"flex": f"0 0 {width}px"})
         super().__init__([self.handle, self.number], layout={"flex": "none"}, value=value)
         self.add_class(f"sed-nb-{name}")
         in_steps = (lambda value: round(value / step), lambda steps: round(steps * step, 6))
         link((self, "value"), (self.handle, "value"), in_steps)
-        link((self, "value"), (self.number, "value"), (lambda value: round(value, 3), float))
+        link((self, "value"), (self.number, "value"), (lambda value: round(value, decimals), float))
