@@ -22,6 +22,7 @@ import json
 import shlex
 import sys
 from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
 from ..core.files import MANIFEST, starter_folder, write_bytes
@@ -131,13 +132,32 @@ def evaluate(args: Namespace) -> int:
 
 
 # %% ../../nbs/cli/commands.ipynb #a4365920
+def _show_choice(checked: Any, picture: Path | None) -> None:
+    from sed_nb.training.preview import preview
+
+    reasons, findings = preview(checked, parse_settings({"recipe": "best"}).at("small"))
+    print("\nWith recipe=best:", *reasons, sep="\n  ")
+    if picture:
+        from sed_nb.viz.survey_figure import survey_figure
+
+        caption = f"{checked.dataset.name}; training recordings; as recipe=best would choose"
+        write_bytes(picture, survey_figure(findings, checked.classes, caption).png())
+        say(f"Saved {picture}")
+
+
 def data_check(args: Namespace) -> int:
-    """Print a data set's audit. The status is 1 if there is a problem to mend."""
+    """Print a data set's audit, and how a run would fit it. The status is 1 if there is a problem."""
     from sed_nb.data.audit import check
     from sed_nb.data.manifest import find_dataset
 
+    if args.picture and (args.picture.suffix.lower() != ".png" or args.picture.is_dir()):
+        raise UserError(f"{args.picture}: --picture must name a .png file.")
     result = check(find_dataset(args.dataset))
-    print(result.report())
+    print(result.report(), flush=True)
+    if result.problems:
+        print("\nThe band and the resolution are chosen, and drawn, once there are no problems.")
+    else:
+        _show_choice(result, args.picture)
     return 0 if result.ok else 1
 
 

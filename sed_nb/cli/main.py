@@ -166,6 +166,7 @@ def _add_data(group: Any) -> None:
     )
     add = _command(data, "check", commands.data_check, "audit a data set").add_argument
     add("dataset", metavar="DATASET", nargs="?", help="a name, a manifest or a DESED folder")
+    add("--picture", metavar="FILE.png", type=Path, help="draw the choice of band and resolution")
     add = _command(data, "add", commands.data_add, "add a split to the manifest").add_argument
     add("name", metavar="NAME", help="of the data set")
     add("audio", metavar="AUDIO", help="a folder of recordings")

@@ -5,6 +5,7 @@
 # %% auto #0
 __all__ = [
     "KINDS",
+    "time_pool_of",
     "Plan",
     "make_objective",
     "scored_windows",
@@ -60,7 +61,8 @@ def _encoder(settings: Recipe) -> EncoderSpec:
     return EncoderSpec(settings.encoder, bands, settings.channels, settings.dropout)
 
 
-def _time_pool(settings: Recipe) -> int:
+def time_pool_of(settings: Recipe) -> int:
+    """How many frames of the front end the encoder pools into one."""
     with torch.random.fork_rng(devices=[]):
         return ENCODERS[settings.encoder](_encoder(settings)).time_pool
 
@@ -99,7 +101,7 @@ class Plan:
     @cached_property
     def clip(self) -> ClipFormat:
         """The network's input."""
-        time_pool = _time_pool(self.settings)
+        time_pool = time_pool_of(self.settings)
         front_end = front_end_of(self.settings, time_pool)
         return ClipFormat(front_end, self.settings.clip_seconds, time_pool)
 
@@ -222,7 +224,7 @@ def _draft(config: Config[Recipe]) -> Plan:
     checked = time.time()
     _check_names(config.at("small"))
     settings, dataset, device = settle(config)
-    time_pool = _time_pool(settings)  # which refuses channels that do not suit it
+    time_pool = time_pool_of(settings)  # which refuses channels that do not suit it
     embedder = load_pretrained(settings.embeddings, device) if settings.embeddings else None
     if embedder:
         settings = settings.changed(embeddings=embedder.origin.name)

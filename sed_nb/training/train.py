@@ -18,6 +18,7 @@ from ..data.batches.sampler import Batches
 from ..data.features.cache import FeatureCache
 from ..data.features.storage import describe_cache
 from ..data.holdout import Subset
+from ..data.survey.findings import Findings
 from ..decoding.tuning import TUNERS
 from ..inference.detector import Detector
 from ..inference.store import save_detector
@@ -56,6 +57,7 @@ def _save(plan: Plan, detector: Detector, folder: Path) -> dict[str, Any]:
     tune, tuning = TUNERS[plan.settings.decoding], splits[tune_on]
     detector = replace(detector, decoder=tune(tuning.labels, tuning.predictions, detector.decoder))
     save_detector(detector, folder)
+    Findings.of(plan.survey, plan.parts, plan.clip.front_end.band, plan.clip.grid.hop).write(folder)
     facts = {"dataset": plan.dataset.name, "synthetic": plan.dataset.synthetic}
     facts |= {"coverage": about["recordings"] / about["expected"], "tuned_on": tune_on}
     warnings = _warnings(plan, detector, folder)

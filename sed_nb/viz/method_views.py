@@ -28,6 +28,7 @@ from .drawing.playback import playing_rate, playing_speed, speed_note, wav_bytes
 from .drawing.sound import USUAL
 from .drawing.text import paragraph
 from .methods import LARGEST_EXPONENT, PoolingPlot, augmentations, augmented
+from .report import band_and_resolution
 from .review import Review, dataset_name
 from .widgets import Picture, Player, View, beside, button, control, tabs, titled
 from .widgets.slider import Slider
@@ -42,6 +43,7 @@ class DataView(View):
 
     def __init__(self, source: "Run | str | Path | None" = None) -> None:
         super().__init__()
+        self.survey, of_run = Picture("band-and-resolution"), {}
         if source is None or isinstance(source, str | Path):
             notes = self._read(source)
         else:
@@ -51,7 +53,8 @@ class DataView(View):
                 self.splits = {name: source.split(name).labels for name in source.splits}
                 self.caption = dataset_name(source)
                 notes = [f"Only the splits that the run scored are shown. {error}"]
-            self.known = source.classes
+            self.known, of_run = source.classes, {"Band and resolution": self.survey}
+            self.survey.show(partial(band_and_resolution, source))
         self.known = all_classes(self.known, *(labels.tags for labels in self.splits.values()))
         names = [name for name, labels in self.splits.items() if labels.kind != "none"]
         self.chosen = control(w.SelectMultiple, name="splits", options=names, value=names, rows=6)
@@ -62,7 +65,7 @@ class DataView(View):
         }
         self.on(self.chosen, self._draw)
         remarks = w.HTML("".join(paragraph(note, small=True) for note in notes))
-        pages = tabs({title: picture for title, (picture, _) in self.pictures.items()})
+        pages = tabs({title: picture for title, (picture, _) in self.pictures.items()} | of_run)
         self.arrange(
             beside(
                 [titled("Labelled splits (Ctrl-click for several)", self.chosen, remarks)], [pages]

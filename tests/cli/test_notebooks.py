@@ -35,7 +35,7 @@ def test_training_leaves_a_run_and_a_report(python, tmp_path, few, parameters, e
     assert expected.items() <= json.loads(config.read_text()).items()
     cells = json.loads((tmp_path / "out.ipynb").read_text("utf-8"))["cells"]
     outputs = [output for cell in cells for output in cell.get("outputs", ())]
-    assert sum("image/png" in output.get("data", ()) for output in outputs) == 4
+    assert sum("image/png" in output.get("data", ()) for output in outputs) == 5
     assert not [output for output in outputs if output["output_type"] == "stream"]
 
 

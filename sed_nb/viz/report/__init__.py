@@ -7,6 +7,7 @@ __all__ = [
     "live_curves",
     "summary",
     "learning_curves",
+    "band_and_resolution",
     "member_scores",
     "example_clip",
     "class_scores",
@@ -22,6 +23,7 @@ import pandas as pd
 from IPython.display import HTML, display
 
 from ...core.progress import in_live_notebook
+from ...data.survey.findings import Findings
 from ..clip import clip_figure
 from ..curves import histories_figure, history_figure
 from ..drawing.figures import Plot
@@ -29,6 +31,7 @@ from ..drawing.text import as_typed, heading, paragraph, table_html
 from .member_tables import members_figure
 from ..review import Review, dataset_name, history_caption
 from ..scores import class_scores, psd_roc, with_interval  # noqa: F401
+from ..survey_figure import survey_figure
 
 if TYPE_CHECKING:
     from sed_nb.training.run import Run
@@ -113,6 +116,12 @@ def learning_curves(run: "Run") -> Plot:
         for split, review in reviews.items()
     }
     return history_figure(run.history, run.classes, history_caption(run), results)
+
+
+def band_and_resolution(run: "Run") -> Plot:
+    """The training events against the run's band, resolution and collar."""
+    caption = f"{dataset_name(run)}; training recordings"
+    return survey_figure(run.files.read(Findings.read), run.classes, caption)
 
 
 def member_scores(run: "Run") -> Plot | None:
