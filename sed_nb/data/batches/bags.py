@@ -56,19 +56,20 @@ class Bags:
 
     def _pick(
         self, bag: list[int], logits: NDArray, rng: np.random.Generator
-    ) -> tuple[int, NDArray]:
-        """One clip of a bag with these (clips, classes) `logits`, and its targets."""
+    ) -> list[tuple[int, NDArray]]:
+        """A witness and a random clip of a bag with (clips, classes) `logits`, with their targets."""
         tags, share = self.tags[bag[0]], len(bag) / len(self.siblings[bag[0]])
-        if len(bag) == 1:
-            return bag[0], expit(logits[0]) * tags
-        witnesses = draw_witnesses(logits, rng)
+        witnesses, scores = draw_witnesses(logits, rng), expit(logits)
         candidates = list(witnesses[tags])
         if not tags.all():
             candidates.extend(draw_witnesses(logits[:, ~tags].max(1, keepdims=True), rng))
-        row = rng.choice(candidates)
-        scores = expit(logits[row])
-        raised = witness_targets(scores, share, self.tagged)
-        return bag[row], np.where(witnesses == row, raised, scores) * tags
+        top = scores.max(0)
+        targets = (scores / (top + 1e-12)) ** 2
+        targets[witnesses, np.arange(len(tags))] = 1
+        targets *= witness_targets(top, share, self.tagged) * tags
+        return [
+            (bag[row], targets[row]) for row in (rng.choice(candidates), rng.integers(len(bag)))
+        ]
 
     def choose(
         self, drawn: Sequence[int], score: Callable[[list[int]], NDArray], rng: np.random.Generator
@@ -77,17 +78,16 @@ class Bags:
 
         `score` gives the (clips, classes) logits of some clips, and is called once at most.
         """
-        chosen, targets, turn = list(drawn), self.tags[drawn].astype(np.float32), rng.integers(2)
-        bags = {
-            place: self._sample(index, rng) if place % 2 == turn else [index]
-            for place, index in enumerate(drawn)
-            if len(self.siblings[index]) > 1
-        }
+        chosen, targets = list(drawn), self.tags[drawn].astype(np.float32)
+        places = [place for place, index in enumerate(drawn) if len(self.siblings[index]) > 1]
+        pairs = [tuple(places[first : first + 2]) for first in range(0, len(places), 2)]
+        bags = {pair: self._sample(drawn[rng.choice(pair)], rng) for pair in pairs}
         if not bags:
             return chosen, targets
         scored = sorted({index for bag in bags.values() for index in bag})
         all_logits = score(scored).astype(np.float64)
-        for place, bag in bags.items():
-            logits = all_logits[np.searchsorted(scored, bag)]
-            chosen[place], targets[place] = self._pick(bag, logits, rng)
+        for pair, bag in bags.items():
+            picks = self._pick(bag, all_logits[np.searchsorted(scored, bag)], rng)
+            for place, pick in zip(pair, picks, strict=False):
+                chosen[place], targets[place] = pick
         return chosen, targets
