@@ -7,6 +7,7 @@ __all__ = [
     "KINDS",
     "time_pool_of",
     "Plan",
+    "unwritten_features",
     "make_objective",
     "scored_windows",
     "notes",
@@ -18,6 +19,7 @@ __all__ = [
 import time
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -33,6 +35,7 @@ from ..data.augment.batch import Perturb
 from ..data.batches.clips import Clip, cut_clips, tag_matrix
 from ..data.batches.sampler import cached_variants
 from ..data.features import FRONT_ENDS, ClipFormat
+from ..data.features.cache import FeatureCache
 from ..data.holdout import Partition, partition
 from ..data.manifest.splits import Dataset
 from ..data.sources.separated import BASELINE, BaselineSources, Foreground
@@ -111,6 +114,11 @@ class Plan:
         train, classes = self.parts.train, self.parts.classes
         return {kind: cut_clips(train[kind], classes, self.clip) for kind in self.quotas}
 
+    @cached_property
+    def cache(self) -> FeatureCache:
+        """Where its clips' features come from."""
+        return FeatureCache(self.clip, self.checked, self.foreground, self.embedder)
+
     def tags(self) -> NDArray[np.bool_]:
         """(clips, classes): the tags of the training clips that have any."""
         tagged = [clip for own in self.clips.values() for clip in own if clip.tags]
@@ -123,6 +131,15 @@ class Plan:
 
 
 # %% ../../nbs/training/plan.ipynb #a515479d
+def unwritten_features(plan: Plan) -> dict[Path, int]:
+    """The files that the run would add to the cache, and the bytes of each."""
+    originals, variants = plan.clips.values(), cached_variants(plan.settings.augment)
+    copies = ([clip.augmented(v) for clip in own] for own in originals for v in variants)
+    tuning = cut_clips(plan.parts.tuning, plan.parts.classes, plan.clip)
+    files = (plan.cache.unwritten(clips) for clips in [*originals, *copies, tuning])
+    return {path: size for own in files for path, size in own.items()}
+
+
 def make_objective(plan: Plan) -> Objective:
     """The recipe's objective, with freshly initialised networks."""
     settings, hop = plan.settings, plan.clip.front_end.grid().hop

@@ -15,8 +15,7 @@ from typing import Any
 from ..core.events import event_table
 from ..core.progress import say
 from ..data.batches.sampler import Batches
-from ..data.features.cache import FeatureCache
-from ..data.features.storage import describe_cache
+from ..data.features.storage import describe_cache, describe_growth, require_room
 from ..data.holdout import Subset
 from ..data.survey.findings import Findings
 from ..decoding.tuning import TUNERS
@@ -27,7 +26,14 @@ from .driver import OnHistory, Task, Training, drive
 from .loop.ranks import leader_first
 from .monitor import Monitor
 from .objective import Objective
-from .plan import Plan, data_record, make_objective, make_plans, scored_windows
+from sed_nb.training.plan import (
+    Plan,
+    data_record,
+    make_objective,
+    make_plans,
+    scored_windows,
+    unwritten_features,
+)
 from .run import Run, score_validation
 from .run.cautions import data_warnings, progress_warnings
 from .run.opened import read_history
@@ -76,11 +82,18 @@ def _detector(plan: Plan, objective: Objective) -> Detector:
     return Detector(classes, plan.clip, objective.spec, objective.network, decoder, *inputs)
 
 
+def _check_room(plan: Plan) -> None:
+    if size := sum(unwritten_features(plan).values()):
+        require_room(size)
+        say(describe_growth(size))
+
+
 def prepare(plan: Plan) -> Training:
     """Build a plan's networks, and compute or load its features."""
+    leader_first(lambda: _check_room(plan))
     settings, objective = plan.settings, make_objective(plan).to(plan.device)
     detector = _detector(plan, objective)
-    cache = FeatureCache(plan.clip, plan.checked, plan.foreground, plan.embedder)
+    cache = plan.cache
     data = plan.clips, plan.quotas, len(plan.parts.classes), cache, plan.device
     sampling = settings.augment, settings.seed, settings.crops == "events"
     batches = leader_first(lambda: Batches(*data, *sampling, objective.tag))

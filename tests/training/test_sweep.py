@@ -13,11 +13,15 @@ import pandas as pd
 import pytest
 import torch
 from helpers import NOTEBOOKS
+from tqdm import tqdm
 
 import sed_nb
 from sed_nb.cli.main import main
 from sed_nb.core.user_error import UserError
+from sed_nb.training.config import parse_settings
+from sed_nb.training.plan import make_plans
 from sed_nb.training.sweep import launch, presets, sweep
+from sed_nb.training.train import prepare
 
 TINY = {"steps": 2, "batch": "1,1,1", "clip_seconds": 2, "device": "cpu", "decoding": "paper"}
 TINY |= {"front_end": "mel_40ms", "channels": "4,4,4"}
@@ -88,6 +92,23 @@ def test_nothing_is_trained_for_a_metric_that_weak_labels_cannot_give(few):
         with pytest.raises(UserError, match="labels are weak"):
             sweep(**TINY | options, dataset="mine.csv", workers=0)
     assert not Path("runs").exists()
+
+
+def test_the_cache_is_sized_first_and_a_full_disk_stops_everything(few, tmp_path, monkeypatch):
+    monkeypatch.setenv("SED_NB_CACHE", str(tmp_path))
+    monkeypatch.setattr("sed_nb.data.features.storage.free_bytes", lambda _: 1000)
+    run = GUIDED | {"dataset": few, "augment": "atr"}
+    with pytest.raises(UserError, match="lacks room.* 1.00kB is free") as of_sweep:
+        sweep({"aux": ["none", "gap"]}, workers=0, **run)
+    assert not Path("runs").exists()
+    with pytest.raises(UserError) as of_run:
+        sed_nb.train(**run)
+    assert str(of_run.value) == str(of_sweep.value) and not list(tmp_path.glob("*/features/*"))
+
+    monkeypatch.setattr("sed_nb.data.features.storage.free_bytes", lambda _: 10**9)
+    prepare(make_plans(parse_settings(run))[0])
+    size = sum(path.stat().st_size for path in tmp_path.glob("*/features/*"))
+    assert f"add {tqdm.format_sizeof(size, 'B')} " in str(of_run.value)
 
 
 def test_an_estimate_counts_what_is_left_and_writes_nothing(grid, few):

@@ -23,6 +23,7 @@ from ...core.progress import progress
 from ...core.user_error import UserError
 from ..audio import Waveform
 from ..audio.probe import SETTLE_SECONDS, probe
+from ..augment import Variant
 from ..batches.clips import Clip
 from . import ClipFormat
 from .embeddings import Embedder, embedding_rows
@@ -86,6 +87,7 @@ class FeatureCache:
         self.format, self.checked, self.foreground = clip_format, checked, foreground
         self.embedder = embedder
         self._probe = lru_cache(16)(lambda path, changed: probe(path))
+        self._digests: dict[int, tuple[Variant, str]] = {}  # by id, which holding it keeps unique
 
     def _audio(self, clip: Clip) -> Waveform:
         waveform = clip.audio(self.format.front_end.sample_rate, self.foreground)
@@ -96,46 +98,75 @@ class FeatureCache:
             raise UserError(f"{recording.path}: changed while it was being read. Run again.")
         return waveform
 
-    def _features(self, clips: list[Clip]) -> Iterator[Tensor]:
-        threads = torch.get_num_threads()
-        try:  # one clip to a thread, and so one thread to a clip
-            with ThreadPoolExecutor(
-                threads, initializer=torch.set_num_threads, initargs=(1,)
-            ) as pool:
-                yield from pool.map(
-                    lambda clip: self.format.features(torch.from_numpy(self._audio(clip))), clips
-                )
-        finally:
-            torch.set_num_threads(threads)
-
     def load(self, clips: Sequence[Clip], device: torch.device, title: str = "") -> list[Tensor]:
         """Each clip's float16 (frames, bands): on `device` while it has room, else on disk."""
-        shape = self.format.frames * self.format.time_pool, self.format.front_end.bands
-        content = _Content((self.format.front_end, shape[0]), shape, self._features)
-        return _load_all(self, clips, content, device, f"Features {title}")
+        return _load_all(self, clips, _log_mels(self), device, f"Features {title}")
 
     def embeddings(
         self, clips: Sequence[Clip], device: torch.device, title: str = ""
     ) -> Sequence[Tensor | None]:
         """Likewise each clip's (rows, width) embeddings, or None for each if there is no embedder."""
-        if (embedder := self.embedder) is None:
+        if self.embedder is None:
             return [None] * len(clips)
-        shape = embedding_rows(self.format), embedder.width
-        content = _Content(
-            (embedder.digest, self.format.front_end.sample_rate, self.format.samples, *shape),
-            shape,
-            lambda shard: (embedder(self._audio(clip), self.format) for clip in shard),
-        )
+        content = _embeddings(self, self.embedder)
         return _load_all(self, clips, content, device, f"Embeddings {title}")
+
+    def unwritten(self, clips: Sequence[Clip]) -> dict[Path, int]:
+        """The files that loading `clips` would add to the cache, and the bytes of each."""
+        contents = [_log_mels(self), *([_embeddings(self, self.embedder)] if self.embedder else [])]
+        return {
+            path: 2 * len(shard) * content.shape[0] * content.shape[1] + 8
+            for content in contents
+            for path, shard in _files(self, clips, content)
+            if not path.exists()
+        }
+
+
+# %% ../../../nbs/data/features/cache.ipynb #99699e4e
+def _compute_log_mels(cache: FeatureCache, clips: list[Clip]) -> Iterator[Tensor]:
+    threads = torch.get_num_threads()
+    try:  # one clip to a thread, and so one thread to a clip
+        with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+            yield from pool.map(
+                lambda clip: cache.format.features(torch.from_numpy(cache._audio(clip))), clips
+            )
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _log_mels(cache: FeatureCache) -> _Content:
+    form = cache.format
+    shape = form.frames * form.time_pool, form.front_end.bands
+    return _Content((form.front_end, shape[0]), shape, lambda own: _compute_log_mels(cache, own))
+
+
+def _embeddings(cache: FeatureCache, embedder: Embedder) -> _Content:
+    form = cache.format
+    shape = embedding_rows(form), embedder.width
+    return _Content(
+        (embedder.digest, form.front_end.sample_rate, form.samples, *shape),
+        shape,
+        lambda shard: (embedder(cache._audio(clip), form) for clip in shard),
+    )
+
+
+def _files(
+    cache: FeatureCache, clips: Sequence[Clip], content: _Content
+) -> Iterator[tuple[Path, list[Clip]]]:
+    variants = {id(clip.variant): clip.variant for clip in clips if clip.variant}
+    signal = cache.format.front_end.sample_rate, cache.format.samples
+    for new in variants.keys() - cache._digests.keys():
+        cache._digests[new] = variants[new], variants[new].digest(*signal)
+    key = [*content.key, *(cache._digests[own][1] for own in variants)]
+    for shard in _shards(clips):
+        separated = [cache.foreground.key(c.recording) for c in shard] if cache.foreground else []
+        name = xxhash.xxh3_128_hexdigest(repr([*key, *(c.key for c in shard), *separated]).encode())
+        yield cache_folder() / "features" / f"{name}.v1", shard
 
 
 # %% ../../../nbs/data/features/cache.ipynb #a8a595c0
-def _load_shard(cache: FeatureCache, clips: list[Clip], content: _Content, bar: tqdm) -> Tensor:
-    separated = [cache.foreground.key(c.recording) for c in clips] if cache.foreground else []
-    name = xxhash.xxh3_128_hexdigest(
-        repr([*content.key, *(c.key for c in clips), *separated]).encode()
-    )
-    path, shape = cache_folder() / "features" / f"{name}.v1", (len(clips), *content.shape)
+def _load_shard(path: Path, clips: list[Clip], content: _Content, bar: tqdm) -> Tensor:
+    shape = (len(clips), *content.shape)
     if (features := _read(path, shape)) is not None:
         bar.update(len(clips))
         return features
@@ -154,11 +185,8 @@ def _load_shard(cache: FeatureCache, clips: list[Clip], content: _Content, bar: 
 def _load_all(
     cache: FeatureCache, clips: Sequence[Clip], content: _Content, device: torch.device, title: str
 ) -> list[Tensor]:
-    variants = {id(clip.variant): clip.variant for clip in clips if clip.variant}.values()
-    signal = cache.format.front_end.sample_rate, cache.format.samples
-    content = content._replace(key=(*content.key, *(v.digest(*signal) for v in variants)))
     with progress(None, title.strip(), total=len(clips), unit="clip") as bar, reuse_memory():
-        shards = (_load_shard(cache, shard, content, bar) for shard in _shards(clips))
+        shards = (_load_shard(*file, content, bar) for file in _files(cache, clips, content))
         return [row for s in shards for row in (s.to(device) if _has_room(device) else s)]
 
 

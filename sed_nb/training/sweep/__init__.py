@@ -174,6 +174,9 @@ def _preset_rows(preset: str, common: dict[str, Any]) -> Variants:
     return rows
 
 
+_SEPARATOR_NOTE = "A separator is trained first, which is not counted."
+
+
 def _separator_job(folder: Path, rows: Variants) -> Job | None:
     """The separator that the `rows` need and were not given."""
     if parse_settings(rows[SS]).at("small").separator:
@@ -244,10 +247,11 @@ def sweep(
 
     experiment = Experiment(folder, numbers, launcher)
     experiment.add(rows)
-    metric, cost = _metric(experiment, "event_f1" if preset else metric), cost_table(experiment)
+    metric = _metric(experiment, "event_f1" if preset else metric)
+    cost = cost_table(experiment, must_fit=(trains := str(estimate).lower() != "true"))
     if separator:
-        cost = replace(cost, notes=["A separator is trained first, which is not counted."])
-    if str(estimate).lower() == "true":
+        cost = replace(cost, notes=[*cost.notes, _SEPARATOR_NOTE])
+    if not trains:
         return SweepResult(folder, experiment.runs(list(METRICS)), {"cost": cost})
     say(cost.to_markdown())
     with hold(folder):

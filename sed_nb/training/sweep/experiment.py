@@ -24,10 +24,11 @@ from ...core.plugins import pack_users_parts
 from ...core.progress import progress, say
 from ...core.user_error import UserError
 from ...core.wording import count
+from ...data.features.storage import describe_growth, require_room
 from ...data.manifest import find_dataset
 from ..config import Config, parse_settings, parse_values
 from ..driver import auto_size
-from ..plan import Plan, data_record, make_plans
+from ..plan import Plan, data_record, make_plans, unwritten_features
 from ..recipe import Recipe
 from ..run import Run
 from ..run.folders import CONFIG, find_obstacle, is_finished
@@ -258,8 +259,21 @@ def _cost(experiment: Experiment, variant: str) -> dict[str, float]:
     return {"to_run": len(experiment.seeds) - len(done), "steps": steps, "seconds": seconds}
 
 
-def cost_table(experiment: Experiment) -> ResultTable:
-    """What is left to train: by a variant's finished runs, or else by timing a few steps."""
+def _cache_growth(experiment: Experiment) -> int:
+    """Bytes that the unfinished runs will add to the cache, in which they share files."""
+    left = {name for (name, _), job in experiment.jobs.items() if not is_finished(job.folder)}
+    files = (unwritten_features(experiment.plans[name]) for name in left)
+    return sum({path: size for own in files for path, size in own.items()}.values())
+
+
+def cost_table(experiment: Experiment, must_fit: bool = False) -> ResultTable:
+    """What is left to train: by a variant's finished runs, or else by timing a few steps.
+
+    With `must_fit`, runs on this machine are refused if its disk lacks room for their features.
+    """
+    growth = _cache_growth(experiment)
+    if must_fit and isinstance(experiment.launcher, Local):
+        require_room(growth)
     with torch.random.fork_rng([]):
         rows = {
             name: _cost(experiment, name)
@@ -272,4 +286,5 @@ def cost_table(experiment: Experiment) -> ResultTable:
         "Steps each": frame["steps"].map(lambda steps: figure(steps, ",.0f")),
         "Time each": frame["seconds"].map(lambda s: "–" if math.isnan(s) else duration(s)),
     }
-    return ResultTable(_cost_caption(experiment, frame), frame, pd.DataFrame(cells))
+    notes = [describe_growth(growth)] if growth else []
+    return ResultTable(_cost_caption(experiment, frame), frame, pd.DataFrame(cells), notes=notes)
