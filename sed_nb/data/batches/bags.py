@@ -63,10 +63,10 @@ class Bags:
         candidates = list(witnesses[tags])
         if not tags.all():
             candidates.extend(draw_witnesses(logits[:, ~tags].max(1, keepdims=True), rng))
-        top = scores.max(0)
-        targets = (scores / (top + 1e-12)) ** 2
-        targets[witnesses, np.arange(len(tags))] = 1
-        targets *= witness_targets(top, share, self.tagged) * tags
+        top, own = scores.max(0), (witnesses, np.arange(len(tags)))
+        targets = (witness_targets(top, share, self.tagged) * scores / (top + 1e-12)) ** 2
+        targets[own] = witness_targets(scores[own], share, self.tagged)
+        targets *= tags
         return [
             (bag[row], targets[row]) for row in (rng.choice(candidates), rng.integers(len(bag)))
         ]
