@@ -154,27 +154,36 @@ def _shared_start(surface: NDArray, decoder: Decoder, f1: NDArray, grid: TimeGri
     return _choose(decoder, objective.repeat(len(f1), 3), every_class, WIDE_GATES, grid)
 
 
+def _nudged(
+    surface: NDArray, decoder: Decoder, f1: NDArray, cost: NDArray, grid: TimeGrid
+) -> Decoder:
+    """`decoder`, whose scores are `f1`, with each class moved if that pays its `cost` for each step."""
+    windows = np.multiply(WINDOWS, grid.time_scale).tolist()
+    steps = _steps(windows, decoder.windows)[:, None] + _steps(THRESHOLDS, decoder.thresholds)
+    steps = steps + 2 * _steps(WIDE_GATES, decoder.gates)[:, None, None]
+    objective = _blurred(surface) - cost * steps
+    to_beat = np.maximum(f1, (objective * (steps == 0)).max((0, 1, 2)))
+    return _choose(decoder, objective, objective.max((0, 1, 2)) > to_beat, WIDE_GATES, grid)
+
+
+# %% ../../nbs/decoding/tuning.ipynb #fd1f7eb4
 def nudge(reference: Labels, predictions: Predictions, decoder: Decoder) -> Decoder:
     """`decoder`, moved only for the classes where the `reference` shows a clear gain."""
     if reference.kind != "strong":
         decoder = fit_to_detections(decoder, reference.tags, predictions)
         return _tune_gates(reference, predictions, decoder)
+
+    def f1(decoder: Decoder) -> NDArray:
+        return decoded_counts(reference, predictions, decoder).f1
+
     surface, grid = f1_surface(reference, predictions, decoder, WIDE_GATES), predictions.grid
-    decoder = _shared_start(
-        surface, decoder, decoded_counts(reference, predictions, decoder).f1, grid
-    )
-    windows = np.multiply(WINDOWS, grid.time_scale).tolist()
-    steps = _steps(windows, decoder.windows)[:, None] + _steps(THRESHOLDS, decoder.thresholds)
-    steps = steps + 2 * _steps(WIDE_GATES, decoder.gates)[:, None, None]
-    events = (
-        reference.events["event_label"].value_counts().reindex(predictions.classes, fill_value=1)
-    )
-    objective = _blurred(surface) - 0.15 / np.sqrt(events.to_numpy()) * steps
-    to_beat = np.maximum(
-        decoded_counts(reference, predictions, decoder).f1,
-        (objective * (steps == 0)).max((0, 1, 2)),
-    )
-    return _choose(decoder, objective, objective.max((0, 1, 2)) > to_beat, WIDE_GATES, grid)
+    events = reference.events["event_label"].value_counts()
+    noise = 1 / np.sqrt(events.reindex(predictions.classes, fill_value=1).to_numpy())
+    starts = decoder, _shared_start(surface, decoder, f1(decoder), grid)
+    own, shared = (_nudged(surface, start, f1(start), 0.15 * noise, grid) for start in starts)
+    for c in np.flatnonzero(f1(own) > f1(shared) + noise).tolist():
+        shared = shared.changed([c], own.thresholds[c], own.windows[c], own.gates[c])
+    return shared
 
 
 TUNERS = {"paper": lambda reference, predictions, decoder: decoder, "tuned": tune, "nudged": nudge}

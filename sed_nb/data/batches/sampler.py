@@ -114,22 +114,27 @@ class Batches:
             score, own = partial(_weak_logits, self, self.tag), rng.spawn(1)[0]
             drawn["weak"], weak_tags = self.bags.choose(drawn["weak"], score, own)
         items = [_choose(self, kind, index, rng) for kind in drawn for index in drawn[kind]]
-        features, targets, embeddings = zip(
-            *(_example(self, item, rng) for item in items), strict=True
-        )
-        strong, weak = self.quotas.get("strong", 0), self.quotas.get("weak", 0)
-        tags = tag_matrix(items[: strong + weak], self.classes).astype(np.float32)
-        if weak_tags is not None:
-            tags[strong:] = weak_tags
-        frames = np.float32(targets[:strong]).reshape(strong, self.format.frames, self.classes)
-        lengths, tag_tensor, target_tensor = (
-            torch.as_tensor(array).to(self.device, non_blocking=True)
-            for array in ([item.frames for item in items], tags, frames)
-        )
-        stacked = None if embeddings[0] is None else torch.stack(embeddings)
-        return Batch(
-            torch.stack(features), self.format.mask(lengths), tag_tensor, target_tensor, stacked
-        )
+        return _stacked(self, items, weak_tags, rng)
+
+
+# %% ../../../nbs/data/batches/sampler.ipynb #232a626e
+def _stacked(
+    batches: Batches, items: list[CachedClip], weak_tags: NDArray | None, rng: np.random.Generator
+) -> Batch:
+    examples = (_example(batches, item, rng) for item in items)
+    features, targets, embeddings = zip(*examples, strict=True)
+    strong, weak = batches.quotas.get("strong", 0), batches.quotas.get("weak", 0)
+    tags = tag_matrix(items[: strong + weak], batches.classes).astype(np.float32)
+    if weak_tags is not None:
+        tags[strong:] = weak_tags
+    frames = np.float32(targets[:strong]).reshape(strong, batches.format.frames, batches.classes)
+    lengths, tag_tensor, target_tensor = (
+        torch.as_tensor(array).to(batches.device, non_blocking=True)
+        for array in ([item.frames for item in items], tags, frames)
+    )
+    stacked = None if embeddings[0] is None else torch.stack(embeddings)
+    mask = batches.format.mask(lengths)
+    return Batch(torch.stack(features), mask, tag_tensor, target_tensor, stacked)
 
 
 # %% ../../../nbs/data/batches/sampler.ipynb #ae204f28
