@@ -92,7 +92,7 @@ def _under(folder: str, table: pd.DataFrame) -> pd.DataFrame:
 
 
 # %% ../../nbs/data/holdout.ipynb #503b9b48
-def choose_held(subset: Subset, keep: int = 1, thorough: bool = False) -> set[str]:
+def choose_held(subset: Subset, keep: int = 1) -> set[str]:
     """The digests of about a fifth of the recordings. There are none if none can be spared."""
     homes = {r.digest: r.group or r.digest for r in subset.recordings}
     home = {r.filename: homes[r.digest] for r in subset.recordings}
@@ -103,8 +103,7 @@ def choose_held(subset: Subset, keep: int = 1, thorough: bool = False) -> set[st
         classes[home[filename]].add(label)
     unnamed = {home[filename] for filename in subset.labels.ignored["filename"]}
     units = [Unit(tuple(sorted(digests[n])), frozenset(classes[n]), n in unnamed) for n in digests]
-    held = choose_units(units, keep, thorough or bool(subset.groups))
-    return {digest for unit in held for digest in unit.digests}
+    return {digest for unit in choose_units(units, keep) for digest in unit.digests}
 
 
 # %% ../../nbs/data/holdout.ipynb #61f4658c
@@ -154,7 +153,7 @@ def _set_aside(
     train: dict[Kind, Subset], role: str, keep: int
 ) -> tuple[Subset, dict[Kind, Subset]]:
     for subset in train.values():
-        if (held := subset.having(choose_held(subset, keep, role == "validation"))).recordings:
+        if (held := subset.having(choose_held(subset, keep))).recordings:
             rest = {kind: other.without(held) for kind, other in train.items()}
             return held, {kind: s for kind, s in rest.items() if s.recordings}
     if any(subset.groups for subset in train.values()):

@@ -32,8 +32,8 @@ def _spread(units: Sequence[Unit]) -> Counter[str]:
     return Counter(label for unit in units for label in unit.classes)
 
 
-def _greedy(units: Sequence[Unit], wanted: int, most: int, keep: int) -> list[Unit]:
-    left, held = _spread(units), dict[Unit, None]()
+def _greedy(units: Sequence[Unit], wanted: int, keep: int) -> list[Unit]:
+    left, held, most = _spread(units), dict[Unit, None](), max(wanted, _size(units) // 2)
     size, served = 0, set[str]()
 
     def take(unit: Unit, room: float, keep: int) -> bool:
@@ -56,8 +56,8 @@ def _greedy(units: Sequence[Unit], wanted: int, most: int, keep: int) -> list[Un
 
 
 # %% ../../nbs/data/stratify.ipynb #a0b28660
-def choose_units(units: Sequence[Unit], keep: int = 1, thorough: bool = True) -> list[Unit]:
-    """The units to set aside, if any can be spared. Unless `thorough`, one pass takes a fifth."""
+def choose_units(units: Sequence[Unit], keep: int = 1) -> list[Unit]:
+    """The units to set aside. There are none if none can be spared."""
     wanted, spread = min(MOST_HELD, max(1, round(HELD_SHARE * _size(units)))), _spread(units)
 
     def attempt(number: int) -> list[Unit]:
@@ -67,8 +67,7 @@ def choose_units(units: Sequence[Unit], keep: int = 1, thorough: bool = True) ->
                 first.encode(), number
             ) if number else first
 
-        most = max(wanted, _size(units) // 2) if thorough else wanted
-        return _greedy(sorted(units, key=place), wanted, most, keep)
+        return _greedy(sorted(units, key=place), wanted, keep)
 
     def faults(held: list[Unit]) -> tuple[int, int, int]:
         taken = _spread(held)
@@ -76,7 +75,7 @@ def choose_units(units: Sequence[Unit], keep: int = 1, thorough: bool = True) ->
         drained = sum(n > keep > n - taken[label] for label, n in spread.items())
         return absent, drained, abs(_size(held) - wanted)
 
-    if not any(faults(first := attempt(0))) or not thorough:
+    if not any(faults(first := attempt(0))):
         return first
     attempts = min(200, 20_000 // max(1, spread.total(), len(units)))
     return min([first, *map(attempt, range(1, attempts))], key=faults)

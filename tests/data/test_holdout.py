@@ -37,10 +37,9 @@ def sites(subset):
     return {recording.path.parent.name for recording in subset.recordings}
 
 
-def test_validation_takes_more_than_a_fifth_to_have_every_class():
+def test_classes_in_three_recordings_are_on_all_three_sides():
     parts = partition(audit(add("train", [("x", label) for label in "abcde" * 3])))
-    assert parts.train["strong"].labels.classes == parts.validation.labels.classes == list("abcde")
-    assert any(note.startswith("tuning: has no c, d, e,") for note in parts.notes)
+    assert [side.labels.classes for side in sides(parts)] == [list("abcde")] * 3
 
 
 @pytest.mark.parametrize("layout", ["group=folder", "group=site"])
