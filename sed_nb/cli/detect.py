@@ -14,7 +14,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 import xxhash
 from safetensors.torch import save
 
@@ -29,6 +28,7 @@ from ..data.export.outputs import FolderOfFiles, PrintedTable, ResumableOutput, 
 from ..inference.base import BaseDetector
 from ..inference.detector import Detector
 from ..inference.ensemble import Ensemble
+from ..scoring.score_tables import score_file
 from ..training.run.opened import read_passband
 
 
@@ -62,18 +62,20 @@ def _describe(detector: BaseDetector) -> list[Any]:
 
 def _open_output(
     args: Namespace, files: Mapping[str, Path], detector: BaseDetector
-) -> tuple[ResumableOutput, Callable[[pd.DataFrame], Any]]:
-    """The output, checked, and what turns a recording's events into a result for it."""
+) -> tuple[ResumableOutput, Callable[[Any], Any]]:
+    """The output, checked, and what turns a recording's events or scores into a result for it."""
     csv = args.output and args.output.suffix.lower() == ".csv"
     format = args.format or ("csv" if csv else "tsv")
     about = ascii([version("sed_nb"), format, _describe(detector)])
     method = xxhash.xxh3_64_hexdigest(about.encode())
-    if format in ENDINGS:
+    if ending := (ENDINGS | {"scores": ".tsv"}).get(format):
         if not args.output:
             raise UserError(
                 f"The {format} format is a file for each recording. Give --output FOLDER."
             )
-        folder = FolderOfFiles(args.output, ENDINGS[format], files, method, args.overwrite)
+        folder = FolderOfFiles(args.output, ending, files, method, args.overwrite)
+        if format == "scores":
+            return folder, score_file
         band = read_passband(locate(str(args.run_dir))).band
         return folder, partial(format_track, format=format, band=band)
     header = format_events(event_table().assign(confidence=0.0), format)
@@ -94,9 +96,10 @@ def detect(args: Namespace) -> int:
     def skip(name: str, error: UserError) -> None:
         say(f"Skipped {error}")
 
+    each = detector.score_each if args.format == "scores" else detector.detect_each
     try:
-        for name, events in detector.detect_each(files, skip, output.done):
-            output.add(name, render(events))
+        for name, found in each(files, skip, output.done):
+            output.add(name, render(found))
         output.finish()
     except BaseException:
         say(

@@ -122,9 +122,12 @@ def _add_detect(group: Any) -> None:
     add("run_dir", metavar="RUN_DIR")
     add("paths", metavar="FILE_OR_FOLDER", nargs="+", type=Path)
     add(
-        "--format", choices=["tsv", "csv", "audacity", "raven"], type=str.lower, help="default: tsv"
+        "--format",
+        choices=["tsv", "csv", "audacity", "raven", "scores"],
+        type=str.lower,
+        help="default: tsv",
     )
-    add("--output", type=Path, help="a file, or a folder for audacity and raven; default: print")
+    add("--output", type=Path, help="a file for tsv and csv, or else a folder; default: print")
     add("--overwrite", action="store_true", help="replace an output that exists")
     add("--device", default="auto", choices=["auto", "cpu", "cuda"])
 
@@ -138,10 +141,21 @@ _LAYOUT = (
 )
 
 
+def _evaluate(args: Namespace) -> int:
+    from sed_nb.cli.evaluate import evaluate
+
+    return evaluate(args)
+
+
 def _add_evaluate(group: Any) -> None:
-    parser = _command(group, "evaluate", commands.evaluate, "score detections against labels")
+    parser = _command(group, "evaluate", _evaluate, "score detections against labels")
     parser.add_argument("reference", metavar="REFERENCE", type=Path)
-    parser.add_argument("estimate", metavar="ESTIMATE", type=Path)
+    parser.add_argument(
+        "estimate", metavar="ESTIMATE", type=Path, help="detections, or a folder of frame scores"
+    )
+    parser.add_argument(
+        "--durations", metavar="FILE", type=Path, help="for PSDS: a table of filename and duration"
+    )
     parser.add_argument(
         "--classes", default="", help="the detector's classes that the reference lacks, as A,B"
     )

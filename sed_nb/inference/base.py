@@ -29,7 +29,7 @@ from torch import Tensor
 
 from ..core.events import event_table
 from ..core.grid import TimeGrid
-from ..core.predictions import Predictions
+from ..core.predictions import FrameScores, Predictions
 from ..core.process import reuse_memory
 from ..core.progress import progress
 from ..core.user_error import UserError
@@ -90,7 +90,7 @@ def by_recording(
 GROUP_FILES, GROUP_BYTES = 16, 64_000_000
 
 
-def _groups(files: Mapping[str, Path]) -> list[Recordings]:
+def _groups(files: Mapping[str, Path], done: Container[str]) -> list[Recordings]:
     groups: list[dict[str, Reader]] = []
     total = 0
     for name, path in files.items():
@@ -101,7 +101,7 @@ def _groups(files: Mapping[str, Path]) -> list[Recordings]:
             groups.append({})
             total = 0
         groups[-1][name], total = FileReader(path), total + size
-    return list(groups)
+    return [group for group in groups if any(name not in done for name in group)]
 
 
 # %% ../../nbs/inference/base.ipynb #63101877
@@ -139,8 +139,15 @@ class BaseDetector(ABC):
         self, files: Mapping[str, Path], on_error: OnError = _stop, done: Container[str] = ()
     ) -> Iterator[tuple[str, pd.DataFrame]]:
         """Each file's name and events as it finishes, but for groups of files that are all `done`."""
-        groups = [group for group in _groups(files) if any(name not in done for name in group)]
-        return _detect(self, groups, on_error)
+        return _detect(self, _groups(files, done), on_error)
+
+    def score_each(
+        self, files: Mapping[str, Path], on_error: OnError = _stop, done: Container[str] = ()
+    ) -> Iterator[tuple[str, FrameScores]]:
+        """The same for frame scores, as they are when they meet the decoder's thresholds."""
+        for name, own in _scored(self, _groups(files, done), False, on_error):
+            if (windows := list(own)) and windows[-1].duration is not None:
+                yield name, self.decoder.filtered(gather({name: windows}, self.classes, self.grid))
 
     def detect_files(self, files: Mapping[str, Path], on_error: OnError = _stop) -> pd.DataFrame:
         """The events of named files. If `on_error` returns, an unreadable file is left out."""

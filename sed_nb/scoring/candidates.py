@@ -21,7 +21,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from ..core.predictions import FrameScores
+from ..core.events import as_events
+from ..core.predictions import AnyScores
 from ..core.user_error import UserError
 from .matching import EventArrays
 from .metrics import all_classes
@@ -83,7 +84,7 @@ def _runs(values: NDArray) -> tuple[NDArray, NDArray, NDArray]:
 
 # %% ../../nbs/scoring/candidates.ipynb #71ea0930
 def score_candidates(
-    scores: FrameScores, filenames: Sequence[str], classes: Sequence[str]
+    scores: AnyScores, filenames: Sequence[str], classes: Sequence[str]
 ) -> Iterator[Candidates]:
     """The candidates of each of `classes` in turn, with recordings numbered as in `filenames`."""
     if odd := set(filenames) ^ set(scores.filenames):
@@ -138,7 +139,7 @@ def table_candidates(
     estimates: Iterable[pd.DataFrame], durations: Mapping[str, float], classes: Sequence[str]
 ) -> Iterator[Candidates]:
     """The candidates of each of `classes` in turn, with recordings numbered as in `durations`."""
-    points = [_spans(estimate, durations, classes) for estimate in estimates]
+    points = [_spans(as_events(estimate), durations, classes) for estimate in estimates]
     if not points:
         raise UserError("There are no operating points to score.")
     threshold = np.repeat([-np.inf, *range(len(points))], len(durations))

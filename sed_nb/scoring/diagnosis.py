@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..core.events import Labels
+from ..core.events import Reference, as_events, as_labels
 from . import matching
 from .matching import OFFSET_SHARE, EventArrays, pairs_within
 from .metrics import as_arrays, tally
@@ -116,13 +116,14 @@ def _boundaries(true: pd.DataFrame, claimed: EventArrays, allowed: NDArray) -> p
 
 # %% ../../nbs/scoring/diagnosis.ipynb #08835f94
 def diagnose(
-    reference: Labels,
+    reference: Reference,
     estimate: pd.DataFrame,
     classes: Sequence[str] | None = None,
     collar: float | None = None,
     offset_share: float = OFFSET_SHARE,
 ) -> Diagnosis:
     """Explain the counts that `event_counts` gives for the same arguments."""
+    reference, estimate = as_labels(reference), as_events(estimate)
     collar = reference.with_collar(collar).collar
     truth, found, names = as_arrays(reference, estimate, classes)
     hits = matching.match_events(truth, found, collar, offset_share)

@@ -30,7 +30,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..core.events import Labels
+from ..core.events import Labels, Reference, as_events, as_labels
 from ..core.user_error import UserError
 from .matching import OFFSET_SHARE, EventArrays, index_names, match_events
 
@@ -122,7 +122,7 @@ def as_arrays(
     reference: Labels, estimate: pd.DataFrame, classes: Iterable[str] | None = None
 ) -> tuple[EventArrays, EventArrays, list[str]]:
     """The reference's events, the estimate's, and the classes that both are indexed by."""
-    tables = reference_events(reference), estimate
+    tables = reference_events(reference), as_events(estimate)
     names = all_classes(classes, *tables)
     truth, found = (EventArrays.from_table(table, reference.filenames, names) for table in tables)
     return truth, found, names
@@ -155,13 +155,14 @@ def count_matches(
 
 
 def event_counts(
-    reference: Labels,
+    reference: Reference,
     estimate: pd.DataFrame,
     classes: Sequence[str] | None = None,
     collar: float | None = None,
     offset_share: float = OFFSET_SHARE,
 ) -> Counts:
     """Counts of events, where a hit has its onset and offset within their collars."""
+    reference = as_labels(reference)
     collar = reference.with_collar(collar).collar
     truth, found, names = as_arrays(reference, estimate, classes)
     return count_matches(truth, found, reference.filenames, names, collar, offset_share)
@@ -172,13 +173,13 @@ SEGMENT = 1.0  # seconds
 
 
 def segment_counts(
-    reference: Labels,
+    reference: Reference,
     estimate: pd.DataFrame,
     classes: Sequence[str] | None = None,
     segment: float = SEGMENT,
 ) -> Counts:
     """Counts of the `segment`-second stretches in which a class is active."""
-    truth, found, names = as_arrays(reference, estimate, classes)
+    truth, found, names = as_arrays(reference := as_labels(reference), estimate, classes)
     sides = (truth, truth, found, found)
     recording = np.concatenate([side.recording for side in sides])
     label = np.concatenate([side.label for side in sides])
@@ -203,9 +204,10 @@ def segment_counts(
 
 # %% ../../nbs/scoring/metrics.ipynb #4232f8c5
 def tag_counts(
-    reference: Labels, tags: pd.DataFrame, classes: Sequence[str] | None = None
+    reference: Reference, tags: pd.DataFrame, classes: Sequence[str] | None = None
 ) -> Counts:
     """Counts of (`filename`, `event_label`) pairs. An event table will do for `tags`."""
+    reference, tags = as_labels(reference), as_events(tags, ["filename", "event_label"])
     if reference.kind == "none":
         raise UserError("The reference has no labels, so there is nothing to score against.")
     names = all_classes(classes, reference.tags, tags)
@@ -230,7 +232,7 @@ def all_counts(
 
 
 def evaluate(
-    reference: Labels,
+    reference: Reference,
     estimate: pd.DataFrame,
     classes: Sequence[str] | None = None,
     collar: float | None = None,
@@ -239,7 +241,7 @@ def evaluate(
 
     The `collar`, in seconds, is by default the reference's own.
     """
-    counts = all_counts(reference := reference.with_collar(collar), estimate, classes)
+    counts = all_counts(reference := as_labels(reference).with_collar(collar), estimate, classes)
     result: dict[str, Any] = {"collar": reference.collar if "event" in counts else None}
     per_class: dict[str, dict[str, Any]] = {name: {} for name in counts["tagging"].classes}
     tables = {metric: counts[metric].table().to_dict("index") for metric in counts}

@@ -26,13 +26,14 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.sparse import coo_array, csr_array
 
-from ..core.events import Labels, merge_events
-from ..core.predictions import FrameScores
+from ..core.events import Labels, Reference, as_labels, merge_events
+from ..core.predictions import AnyScores
 from ..core.user_error import UserError, unknown
 from .candidates import Candidates, score_candidates, table_candidates, ticks
 from .intersection import TableTrack, Track, alarm_changes
 from .matching import EventArrays
 from .metrics import all_classes, ratio, reference_events, tally
+from .score_tables import Durations, Tables, as_durations, as_scores
 
 
 # %% ../../nbs/scoring/psds.ipynb #29a66e00
@@ -267,9 +268,11 @@ class _MergedReference:
 
 # %% ../../nbs/scoring/psds.ipynb #a358f93a
 def sweep_scores(
-    reference: Labels, scores: FrameScores, scenarios: Iterable[str | Scenario]
+    reference: Reference, scores: AnyScores | Tables, scenarios: Iterable[str | Scenario]
 ) -> list[Sweep]:
     """One sweep over all thresholds for each of the `scenarios`."""
+    reference = as_labels(reference)
+    scores = as_scores(scores, reference.filenames)
     truth = _MergedReference(
         reference, dict(zip(scores.filenames, scores.durations, strict=True)), Track
     )
@@ -277,27 +280,30 @@ def sweep_scores(
 
 
 def sweep_operating_points(
-    reference: Labels,
+    reference: Reference,
     estimates: Iterable[pd.DataFrame],
-    durations: Mapping[str, float],
+    durations: Durations,
     scenarios: Iterable[str | Scenario],
 ) -> list[Sweep]:
     """One sweep over the event tables for each of the `scenarios`. Durations are in seconds."""
-    truth = _MergedReference(reference, durations, TableTrack)
-    listed = {name: durations[name] for name in reference.filenames}
+    reference = as_labels(reference)
+    listed = as_durations(durations, reference.filenames)
+    truth = _MergedReference(reference, listed, TableTrack)
     system = table_candidates(estimates, listed, truth.classes)
     return truth.sweep(system, scenarios)
 
 
-def psds_from_scores(reference: Labels, scores: FrameScores, scenario: str | Scenario) -> Psds:
+def psds_from_scores(
+    reference: Reference, scores: AnyScores | Tables, scenario: str | Scenario
+) -> Psds:
     """PSDS over all thresholds."""
     return sweep_scores(reference, scores, [scenario])[0].psds()
 
 
 def psds_from_operating_points(
-    reference: Labels,
+    reference: Reference,
     estimates: Iterable[pd.DataFrame],
-    durations: Mapping[str, float],
+    durations: Durations,
     scenario: str | Scenario,
 ) -> Psds:
     """PSDS over one event table for each operating point. Durations are in seconds."""

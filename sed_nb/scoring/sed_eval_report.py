@@ -11,7 +11,7 @@ from typing import Any
 
 import pandas as pd
 
-from ..core.events import Labels
+from ..core.events import Labels, Reference, as_labels
 from ..core.user_error import UserError
 from .matching import OFFSET_SHARE, EventArrays
 from .metrics import SEGMENT, as_arrays
@@ -47,9 +47,9 @@ def sed_eval_metrics(reference: Labels, estimate: pd.DataFrame) -> tuple[Any, An
     return events, segments
 
 
-def sed_eval_report(reference: Labels, estimate: pd.DataFrame) -> str:
+def sed_eval_report(reference: Reference, estimate: pd.DataFrame) -> str:
     """sed_eval's event-based and segment-based reports, as text."""
-    events, segments = sed_eval_metrics(reference, estimate)
+    events, segments = sed_eval_metrics(as_labels(reference), estimate)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Mean of empty slice")  # it prints nan, which says enough
         return f"{events}\n{segments}"

@@ -10,11 +10,12 @@ from typing import Any
 
 import pandas as pd
 
-from ..core.events import Labels
-from ..core.predictions import FrameScores
+from ..core.events import Reference, as_labels
+from ..core.predictions import AnyScores
 from .bootstrap import DEFAULT, Bootstrap, Interval, f1_intervals, psds_interval
 from .metrics import all_counts, evaluate
 from .psds import lasting_events, sweep_scores
+from .score_tables import Tables, as_scores
 
 # %% ../../nbs/scoring/summary.ipynb #220e589d
 PSDS_KEYS = ("psds1", "psds2")
@@ -22,9 +23,14 @@ INTERVAL_KEYS = ("event_f1", "event_f1_micro", "segment_f1", "tagging_f1", *PSDS
 
 
 def headline_scores(
-    reference: Labels, estimate: pd.DataFrame, scores: FrameScores, bootstrap: Bootstrap = DEFAULT
+    reference: Reference,
+    estimate: pd.DataFrame,
+    scores: AnyScores | Tables,
+    bootstrap: Bootstrap = DEFAULT,
 ) -> dict[str, Any]:
     """What `evaluate` gives, with `psds1`, `psds2`, `merged_references` and `intervals`."""
+    reference = as_labels(reference)
+    scores = as_scores(scores, reference.filenames)
     result = evaluate(reference, estimate, scores.classes)
     result |= dict.fromkeys(PSDS_KEYS) | {"merged_references": 0}
     intervals: dict[str, Interval | None] = {}

@@ -23,6 +23,7 @@ from .config import Config, Kind
 from .loop import BatchSource, Loop
 from .loop.ranks import check_device, claim_together, leader_first, on_leader
 from .loop.state import Counters
+from .loop.trackers import Tracking, require_tracker, tracking
 from .objective import Trainable
 from .run.folders import CHECKPOINT, HISTORY, METRICS, has_run, is_finished
 from .settings import Settings, Size
@@ -45,6 +46,7 @@ def _source_name(given: str | None, dataset: Dataset) -> str:
 def settle(config: Config[Kind]) -> tuple[Kind, Dataset, torch.device]:
     """A request's whole settings, its data set and its device."""
     asked = config.at("small")
+    require_tracker(asked.tracker)
     device, dataset = choose_device(asked.device or "auto"), find_dataset(asked.dataset)
     settings = config.at(auto_size(device, dataset))
     source = _source_name(asked.dataset, dataset)
@@ -101,13 +103,14 @@ def _length(settings: Settings, training: Training, epoch_steps: int, started: f
 OnHistory = Callable[[pd.DataFrame], None]
 
 
-def _finish(training: Training, folder: Path, counters: Counters) -> None:
+def _finish(training: Training, folder: Path, counters: Counters, tracked: Tracking) -> None:
     (folder / METRICS).unlink(missing_ok=True)  # an interrupted run's, which no longer holds
     write_bytes(folder / HISTORY, pd.DataFrame(counters.history).to_csv(index=False).encode())
     metrics, facts = training.save(folder), counters.facts(training.batch_size)
     write_json(folder / METRICS, facts | metrics)
     if not facts["interrupted"]:
         (folder / CHECKPOINT).unlink()
+        tracked.result(facts | metrics)
 
 
 def _train(task: Task, folder: Path, started: float, on_history: OnHistory | None) -> None:
@@ -115,6 +118,12 @@ def _train(task: Task, folder: Path, started: float, on_history: OnHistory | Non
     what = f"Training {task.title}, size {settings.size}, on {settings.device}."
     say("\n- ".join([f"{what} Data set: {name}. Run: {folder}", *task.data.get("notes", ())]))
     training = task.prepare()
+
+    def show(history: pd.DataFrame) -> None:
+        tracked.history(history)
+        if on_history:
+            on_history(history)
+
     loop = Loop(
         training.objective,
         training.batches,
@@ -123,10 +132,11 @@ def _train(task: Task, folder: Path, started: float, on_history: OnHistory | Non
         training.evaluate,
         folder / CHECKPOINT,
         training.keep_best,
-        on_history,
+        show,
     )
-    counters = loop.fit(_length(settings, training, loop.epoch_steps, started))
-    on_leader(lambda: _finish(training, folder, counters))
+    with tracking(settings.tracker, folder, settings.record()) as tracked:
+        counters = loop.fit(_length(settings, training, loop.epoch_steps, started))
+        on_leader(lambda: _finish(training, folder, counters, tracked))
 
 
 # %% ../../nbs/training/driver.ipynb #f84a63d1

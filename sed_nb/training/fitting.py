@@ -81,6 +81,7 @@ def fit_to_data(
         if "strong" in train and _needs_crops(train["strong"], survey.time_scale):
             settings = settings.suggest(crops="events")
     if settings.resolution:
+        settings.check_clip_length()
         seconds = _clip_seconds(settings, survey, time_pool)
     quotas = dict(zip(("strong", "weak", "none"), settings.batch, strict=True))
     longest = max(r.duration for kind, own in train.items() if quotas[kind] for r in own.recordings)

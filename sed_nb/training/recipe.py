@@ -88,8 +88,18 @@ class Recipe(Settings):
                 f"band cannot be {self.band}. Give LOW,HIGH in hertz, with HIGH well above LOW "
                 "and at most 500,000."
             )
+        self.check_clip_length()
         pyramid = self.encoder == "pyramid" and self.given("encoder")
         return self.suggest(channels=PYRAMID_CHANNELS[self.size]) if pyramid else self
+
+    def check_clip_length(self) -> None:
+        """Refuse clips with so many frames that a batch would not fit in memory."""
+        longest = max(10, 3000 * (self.resolution or 0.04))
+        if self.given("clip_seconds") and self.clip_seconds > longest:
+            raise UserError(
+                f"clip_seconds cannot be {self.clip_seconds:g}. It is at most {longest:g}, "
+                "unless you give a coarser resolution."
+            )
 
     def fit(self, plan: "Plan") -> Self:
         """These settings, with those suggested that depend on the `plan`'s data or device."""

@@ -5,10 +5,12 @@
 # %% auto #0
 __all__ = [
     "SPECS",
+    "BANK",
     "SCORES",
     "WATCHED",
     "Mixtures",
     "Separation",
+    "StemSplit",
     "SeparatorRun",
     "train_separator",
 ]
@@ -19,7 +21,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -38,6 +40,8 @@ from ..data.batches.sampler import draw
 from ..data.demo import ensure_demo_stems
 from ..data.holdout import Partition, Subset, choose_held, partition
 from ..data.manifest import DEMO
+from ..data.manifest.splits import Dataset
+from ..data.sources.bank import find_bank, mixed_stems, read_bank
 from ..data.sources.stems import LAYOUT, Crops, Stems, stems_of
 from ..inference.separator import Separator
 from ..inference.store import load_separator, save_separator
@@ -107,17 +111,48 @@ def _with_stems(*subsets: Subset) -> dict[str, Stems]:
     return {digest: stems for digest, stems in found if stems}
 
 
-def _divide(parts: Partition, name: str) -> tuple[dict[str, Stems], dict[str, Stems], str]:
+class StemSplit(NamedTuple):
+    """The clips that train a separator, and those that score it."""
+
+    train: list[Stems]
+    held: list[Stems]
+    role: str  # of the held-out clips
+    digests: dict[str, list[str]]  # of the recordings behind each side
+
+    @classmethod
+    def of(cls, train: dict[str, Stems], held: dict[str, Stems], role: str) -> "StemSplit":
+        """From stems by the digest of their recording."""
+        digests = {"train": sorted(train), "held_out": sorted(held)}
+        return cls(list(train.values()), list(held.values()), role, digests)
+
+
+BANK = "sound-bank"
+
+
+def _from_bank(parts: Partition, dataset: Dataset) -> StemSplit:
+    if not (folder := find_bank(dataset)):
+        raise UserError(
+            f"The data set {dataset.name} has no training clip with stems. {LAYOUT} Or put isolated "
+            "sounds in soundbank/foreground/<class>/, beside the training audio's folder."
+        )
+    bank = read_bank(folder, strong := parts.train.get("strong"))
+    digests = {"train": sorted(strong.digests if strong else ()), "held_out": []}
+    return StemSplit(mixed_stems(bank, held=False), mixed_stems(bank, held=True), BANK, digests)
+
+
+def _divide(parts: Partition, dataset: Dataset) -> StemSplit:
     if not (train := _with_stems(*parts.train.values())):
-        raise UserError(f"The data set {name} has no training clip with stems. {LAYOUT}")
+        return _from_bank(parts, dataset)
     for role in ("validation", "tuning"):
         if held := _with_stems(getattr(parts, role)):
-            return train, held, role
+            return StemSplit.of(train, held, role)
     spare = {d for subset in parts.train.values() for d in choose_held(subset.having(train))}
     if not spare or not train.keys() - spare:
-        raise UserError(f"The data set {name} has too few clips with stems to hold any out.")
+        raise UserError(
+            f"The data set {dataset.name} has too few clips with stems to hold any out."
+        )
     held = {digest: train.pop(digest) for digest in sorted(spare)}
-    return train, held, "set-aside training"
+    return StemSplit.of(train, held, "set-aside training")
 
 
 # %% ../../nbs/training/separation.ipynb #d5d58f3e
@@ -151,7 +186,7 @@ class SeparatorRun(OpenedRun):
         name = self.data["dataset"] + " (synthetic)" * self.data["synthetic"]
         clips = count(self.metrics["clips"], f"{self.data['held_out']} clip")
         shared = ", which may share sources with its training clips"
-        shared *= self.data["held_out"] != "validation"
+        shared *= self.data["held_out"] not in ("validation", BANK)
         return (
             f"{name}; {clips}{shared}" + "; training was interrupted" * self.metrics["interrupted"]
         )
@@ -205,8 +240,8 @@ def _task(config: Config[SeparatorConfig]) -> Task:
     if dataset.synthetic:
         above = (folder for split in dataset.splits for folder in split.audio.parents)
         ensure_demo_stems(next(folder for folder in above if folder.match(str(DEMO))))
-    train, held, role = _divide(partition(audit(dataset)), dataset.name)
-    clips = [*train.values(), *held.values()]
+    train, held, role, digests = _divide(partition(audit(dataset)), dataset)
+    clips = [*train, *held]
     probes = probe_paths(path for clip in clips for path in clip.background + clip.foreground)
     contents = [
         [[probes[p].digest for p in own] for own in (c.background, c.foreground)] for c in clips
@@ -216,9 +251,9 @@ def _task(config: Config[SeparatorConfig]) -> Task:
         "synthetic": dataset.synthetic,
         "held_out": role,
         "fingerprint": xxhash.xxh3_128_hexdigest(repr([len(train), contents]).encode()),
-        "digests": {"train": sorted(train), "held_out": sorted(held)},
+        "digests": digests,
     }
-    prepare = partial(_prepare, settings, list(train.values()), list(held.values()), data)
+    prepare = partial(_prepare, settings, train, held, data)
     return Task(settings, data, f"a separator on the stems of {count(len(train), 'clip')}", prepare)
 
 

@@ -123,6 +123,7 @@ class Settings(BaseModel):
     seed: int = setting("of the weights, the batches and the noise", 0, ge=0, lt=2**63)
     device: Literal["cpu", "cuda"] | None = setting("auto is cuda where there is a GPU", None)
     run_dir: Place = setting("where to save; auto is a new folder under runs/", None)
+    tracker: Literal["none", "tensorboard", "wandb"] = setting("also gets the history", "none")
     learning_rate: Positive = setting("the optimiser's, at its highest", 0.001)
     clip_seconds: float = setting("the length of a training clip", 10, ge=0.1, le=3600)
 
@@ -159,7 +160,7 @@ class Settings(BaseModel):
     def record(self) -> dict[str, Any]:
         """What `config.json` holds."""
         unset = (name for name, value in self if value is None and name in _OPTIONAL)
-        values = self.model_dump(mode="json", exclude={"run_dir", *unset})
+        values = self.model_dump(mode="json", exclude={"run_dir", "tracker", *unset})
         return values | _users_code(values)
 
 

@@ -58,6 +58,7 @@ def _warnings(plan: Plan, detector: Detector, folder: Path) -> dict[str, str]:
 
 def _save(plan: Plan, detector: Detector, folder: Path) -> dict[str, Any]:
     tune_on, about = plan.settings.tune_on, plan.parts.validation.describe()
+    detector.network.requires_grad_()  # as when loaded: PyTorch picks some kernels by this flag
     roles = dict.fromkeys([tune_on, "validation"])
     splits = {role: _score(detector, getattr(plan.parts, role), folder / role) for role in roles}
     tune, tuning = TUNERS[plan.settings.decoding], splits[tune_on]

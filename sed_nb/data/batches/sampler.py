@@ -90,6 +90,7 @@ class Batches:
             row_marks(self.format) if cache.embedder else np.zeros((self.format.frames, 0), bool)
         )
         variants = [None, *cached_variants(augment)]
+        self.copies = len(variants)  # of each clip, with the original
         self.versions = {
             kind: [_items(self, clips[kind], variant, cache, kind) for variant in variants]
             for kind in quotas

@@ -21,9 +21,9 @@ def cache_size() -> int:
     for folder in cache_folder().glob("*/"):
         clear_partials(folder)
     size = 0
-    for path in cache_folder().glob("*/*"):
+    for path in cache_folder().glob("*/**/*"):
         with suppress(FileNotFoundError):  # another run may be writing
-            size += path.stat().st_size
+            size += path.stat().st_size if path.is_file() else 0
     return size
 
 
@@ -42,7 +42,7 @@ def clear_cache() -> None:
 def describe_growth(size: int) -> str:
     """How much the cache is about to grow, `size` bytes, and how much it can."""
     needed, free = (tqdm.format_sizeof(n, "B") for n in (size, free_bytes(cache_folder())))
-    return f"Features will add {needed} to the cache in {cache_folder()}, where {free} is free."
+    return f"This will add {needed} to the cache in {cache_folder()}, where {free} is free."
 
 
 def require_room(size: int) -> None:

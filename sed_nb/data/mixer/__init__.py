@@ -20,7 +20,7 @@ __all__ = [
 
 # %% ../../../nbs/data/mixer/mixer.ipynb #720a35be
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,8 +55,13 @@ class SoundBank:
             raise UserError("A sound bank needs at least one class and one background.")
 
     @classmethod
-    def read(cls, folder: Path, sample_rate: int = 16000) -> "SoundBank":
-        """The files in `foreground/<class>/`, `background/` and, if it is there, `distractor/`."""
+    def read(
+        cls, folder: Path, sample_rate: int = 16000, backgrounds: Iterable[Source] = ()
+    ) -> "SoundBank":
+        """The files in `foreground/<class>/`, `background/` and, if it is there, `distractor/`.
+
+        The `backgrounds` are used if the folder has none.
+        """
 
         def files(part: Path) -> list[Source]:
             return [part / name for name in find_audio(part)]
@@ -65,7 +70,7 @@ class SoundBank:
         foreground = {path.name: files(path) for path in classes}
         background, distractors = files(folder / "background"), files(folder / "distractor")
         try:
-            return cls(foreground, background, sample_rate, distractors)
+            return cls(foreground, background or list(backgrounds), sample_rate, distractors)
         except UserError as error:
             layout = "Its files go in foreground/<class>/ and background/."
             raise UserError(f"{folder}: {error} {layout}") from None

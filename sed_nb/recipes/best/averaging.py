@@ -32,6 +32,10 @@ def copy_weights(source: nn.Module, target: nn.Module) -> None:
 
 
 # %% ../../../nbs/recipes/best/averaging.ipynb #4fbfe17d
+def _recall_member(objective: "AveragedStudent", _: object) -> None:
+    objective.current = int(objective.member_index)
+
+
 class AveragedStudent(Objective):
     """Trains an ensemble's members in sequence. A subclass gives the `student`'s losses."""
 
@@ -39,7 +43,9 @@ class AveragedStudent(Objective):
         super().__init__()
         self.spec: NetworkEnsembleSpec = spec
         self.ensemble = spec.build().requires_grad_(False).eval()
-        self.member_index = nn.Buffer(torch.tensor(0))
+        self.member_index = nn.Buffer(torch.tensor(0))  # for the checkpoint
+        self.current = 0  # the same, where reading it does not wait for a GPU
+        self.register_load_state_dict_post_hook(_recall_member)
         for member in self.ensemble.members:
             member.get_parameter("classify.bias").fill_(PRIOR_LOGIT)
         self.teacher = deepcopy(cast(Network, self.ensemble.members[0]))
@@ -74,7 +80,8 @@ class AveragedStudent(Objective):
     def after_step(self, stage: Stage) -> None:
         index, own = self.member_stage(stage)
         member, share = self.ensemble.members[index], 1 / min(own.step + 1, own.horizon(math.inf))
-        if index and index != self.member_index:  # the new member still has its initial weights
+        if index and index != self.current:  # the new member still has its initial weights
+            self.current = index
             self.member_index.fill_(index)
             copy_weights(member, self.student)
             share = 1

@@ -78,7 +78,8 @@ class MeanTeacher(MeanTeacherLosses):
     def start(self, batches: Batches) -> int:
         for network in (self.student, self.teacher):
             network.normalise.load_state_dict(batches.band_statistics)
-        return max(1, min(size // batches.quotas[kind] for kind, size in batches.sizes.items()))
+        steps = (batches.copies * batches.sizes[kind] // n for kind, n in batches.quotas.items())
+        return max(1, min(steps))
 
     def forward(self, batch: Batch, stage: Stage) -> dict[str, Tensor]:
         batch = self.perturb(batch)

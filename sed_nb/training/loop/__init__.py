@@ -44,6 +44,7 @@ from ..objective import Stage, Trainable
 def _accelerator(device: torch.device) -> Accelerator:
     AcceleratorState._reset_state(True)  # or a notebook's second run would keep its first's device
     precision = {torch.bfloat16: "bf16", torch.float16: "fp16"}.get(fast_dtype(device), "no")
+    torch.backends.cudnn.benchmark = True  # the batches have few shapes, so time the kernels once
     ranks = DistributedDataParallelKwargs(static_graph=True)
     return Accelerator(cpu=device.type == "cpu", mixed_precision=precision, kwargs_handlers=[ranks])
 
@@ -231,7 +232,8 @@ class Loop(Stepper):
 
     def fit(self, counters: Counters) -> Counters:
         """Train, from the checkpoint if there is one, and leave the chosen weights in the network."""
-        state = State(self.objective, self._optimiser, on_leader(lambda: counters))
+        counters, scaler = on_leader(lambda: counters), self._accelerator.scaler
+        state = State(self.objective, self._optimiser, counters, scaler=scaler)
         if on_leader(self.checkpoint.exists):
             state.load(self.checkpoint)
             say(f"Resuming from step {state.counters.step:,}.")

@@ -98,6 +98,7 @@ class State:
     optimiser: torch.optim.Optimizer
     counters: Counters
     best_weights: dict[str, Tensor] = field(default_factory=dict)
+    scaler: torch.GradScaler | None = None  # of the loss, where training is in float16
 
     def _parameters(self) -> list[Tensor]:
         return [weight for group in self.optimiser.param_groups for weight in group["params"]]
@@ -109,6 +110,8 @@ class State:
             generators["cuda"] = torch.cuda.get_rng_state()
         groups = {"model": self.model.state_dict(), "best": self.best_weights, "random": generators}
         groups |= {f"moments{i}": own for i, own in self.optimiser.state_dict()["state"].items()}
+        if self.scaler:
+            groups["scaler"] = {n: torch.tensor(v) for n, v in self.scaler.state_dict().items()}
         _write(path, groups, self.counters)
 
     def load(self, path: Path) -> None:
@@ -135,6 +138,8 @@ class State:
             if f"moments{index}" in groups
         }
         self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
+        if self.scaler and "scaler" in groups:  # a run may have begun on another kind of device
+            self.scaler.load_state_dict({n: value.item() for n, value in groups["scaler"].items()})
         torch.set_rng_state(groups["random"]["cpu"])
         if "cuda" in groups["random"] and self._parameters()[0].is_cuda:
             torch.cuda.set_rng_state(groups["random"]["cuda"])

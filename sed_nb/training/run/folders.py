@@ -95,7 +95,7 @@ def find_obstacle(folder: Path, settings: dict[str, Any], data: dict[str, Any]) 
 
 
 def _is_blank(folder: Path) -> bool:
-    return {path.name for path in folder.glob("[!.]*")} <= {CONFIG, DATA}
+    return {path.name for path in folder.glob("[!.]*")} <= {CONFIG, DATA, "tensorboard", "wandb"}
 
 
 # %% ../../../nbs/training/run/folders.ipynb #0d6f8fea

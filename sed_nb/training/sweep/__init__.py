@@ -129,7 +129,8 @@ def _folder(sweep_dir: str | Path | None, name: str, common: Mapping[str, Any]) 
     if sweep_dir is not None:
         return locate(str(sweep_dir))
     given = parse_values(Config.model_fields, common)
-    usual = {"device": given.get("device"), "recipe": next(iter(RECIPES)), "tune_on": "tuning"}
+    usual = {name: given.get(name) for name in ("device", "tracker")}
+    usual |= {"recipe": next(iter(RECIPES)), "tune_on": "tuning"}
     names = [*_NAMING_ORDER.split(), *sorted(given)]
     settings = {n: given[n] for n in names if n in given and given[n] != usual.get(n)}
     return project_root() / "runs" / f"{name}-{_digest(settings)}"
@@ -181,7 +182,9 @@ def _separator_job(folder: Path, rows: Variants) -> Job | None:
     """The separator that the `rows` need and were not given."""
     if parse_settings(rows[SS]).at("small").separator:
         return None
-    shared = {n: rows[SS][n] for n in ("dataset", "size", "device", *LENGTHS) if n in rows[SS]}
+    shared = {
+        n: rows[SS][n] for n in ("dataset", "size", "device", "tracker", *LENGTHS) if n in rows[SS]
+    }
     job = Job(shared, folder / "separator", "separate")
     if not is_finished(job.folder):
         return job

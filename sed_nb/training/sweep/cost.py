@@ -14,6 +14,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from ...core.process import reuse_memory
+from ...data.batches.sampler import cached_variants
 from ...data.batches.tensors import Batch
 from ...data.features.embeddings import embedding_rows
 from ..loop import Stepper
@@ -27,6 +28,7 @@ class _Noise:
 
     def __init__(self, plan: Plan, sizes: dict[Any, int]) -> None:
         self.device, self.quotas, self.sizes = plan.device, plan.quotas, sizes
+        self.copies = 1 + len(cached_variants(plan.settings.augment))
         form, classes, bands = plan.clip, len(plan.parts.classes), plan.clip.front_end.bands
         clips, strong = sum(self.quotas.values()), self.quotas.get("strong", 0)
         batch = Batch(
