@@ -104,7 +104,7 @@ PROGRAMS = {
     "sed-nb": main,
     "papermill": lambda arguments: papermill.main(arguments, standalone_mode=False),
     "python": python,  # -c runs; venv, the benchmarks and the site's commands are parsed
-    "python3": python,
+    "python3.14": python,
     "torchrun": torchrun,  # is parsed, and its command runs in one process
     "pip": pip,  # is parsed
     "hf": lambda arguments: help_after(TOOLS / "hf", *arguments),  # is parsed

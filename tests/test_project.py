@@ -97,6 +97,13 @@ def test_no_module_name_or_class_name_is_used_twice():
     assert repeated == {"separation": ["sed_nb/training/separation", "sed_nb/viz/separation"]}
 
 
+def test_no_folder_shows_more_than_eighteen_entries():
+    for top in ("nbs", "sed_nb", "tests", "docs"):
+        for folder in (ROOT / top).glob("**/"):
+            shown = {entry.name for entry in folder.glob("[!.]*")} - {"__pycache__"}
+            assert len(shown) <= 18 or folder.name == "__pycache__", folder
+
+
 def test_the_notebook_offers_every_setting_at_its_default():
     from sed_nb.training.config import Config, parse_settings
 

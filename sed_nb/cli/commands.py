@@ -84,7 +84,7 @@ def _show_choice(checked: Any, picture: Path | None) -> None:
     reasons, findings = preview(checked, parse_settings({"recipe": "best"}).at("small"))
     print("\nWith recipe=best:", *reasons, sep="\n  ")
     if picture:
-        from sed_nb.viz.survey_figure import survey_figure
+        from sed_nb.viz.report.survey_figure import survey_figure
 
         caption = f"{checked.dataset.name}; training recordings; as recipe=best would choose"
         write_bytes(picture, survey_figure(findings, checked.classes, caption).png())

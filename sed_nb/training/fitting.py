@@ -16,7 +16,7 @@ from ..data.features import FRONT_ENDS, FrontEnd
 from ..data.features.design import design_front_end
 from ..data.holdout import Subset
 from ..data.survey import Survey, choose_band
-from .recipe import Recipe
+from .recipe import Recipe, check_clip_length
 
 
 # %% ../../nbs/training/fitting.ipynb #97c18fc1
@@ -81,7 +81,7 @@ def fit_to_data(
         if "strong" in train and _needs_crops(train["strong"], survey.time_scale):
             settings = settings.suggest(crops="events")
     if settings.resolution:
-        settings.check_clip_length()
+        check_clip_length(settings)
         seconds = _clip_seconds(settings, survey, time_pool)
     quotas = dict(zip(("strong", "weak", "none"), settings.batch, strict=True))
     longest = max(r.duration for kind, own in train.items() if quotas[kind] for r in own.recordings)

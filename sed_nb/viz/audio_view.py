@@ -18,9 +18,9 @@ from ..core.files import locate
 from ..core.user_error import UserError
 from .clip_view import ClipBrowser
 from .drawing.text import paragraph
+from .drawing.widgets import control
+from .drawing.widgets.upload import Upload
 from .review import Review, dataset_name
-from .widgets import control
-from .widgets.upload import Upload
 
 if TYPE_CHECKING:
     from sed_nb.training.run import Run

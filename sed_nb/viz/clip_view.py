@@ -23,8 +23,8 @@ from .clip.score_panels import Span
 from .drawing.figures import Backdrop
 from .drawing.playback import playing_rate, playing_speed, speed_note, wav_bytes
 from .drawing.text import paragraph
+from .drawing.widgets import Picture, Player, View, beside, button, control, titled
 from .review import FALSE_ALARM, HIT, MISS, Review
-from .widgets import Picture, Player, View, beside, button, control, titled
 
 if TYPE_CHECKING:
     from sed_nb.training.run import Run

@@ -19,8 +19,8 @@ from .curves import histories_figure
 from .differences import differences_figure, differing_settings, disagreements, paired
 from .drawing.figures import Plot
 from .drawing.text import paragraph, table_html
+from .drawing.widgets import Picture, beside, control, tabs, titled
 from .review import Review, history_caption, joint_caption
-from .widgets import Picture, beside, control, tabs, titled
 
 
 # %% ../../nbs/viz/compare_view.ipynb #3e84b211

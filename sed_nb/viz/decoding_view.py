@@ -21,10 +21,10 @@ from ..scoring.metrics import Counts, tally
 from .clip_view import ClipBrowser, error_notes
 from .drawing.figures import Backdrop
 from .drawing.text import heading, paragraph
+from .drawing.widgets import Picture, button, control, scrolling, titled
+from .drawing.widgets.slider import Slider
 from .review import Review
 from .scores import LiveScores
-from .widgets import Picture, button, control, scrolling, titled
-from .widgets.slider import Slider
 
 if TYPE_CHECKING:
     from sed_nb.training.run import Run

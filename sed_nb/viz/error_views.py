@@ -13,10 +13,10 @@ import ipywidgets as w
 from ..scoring.diagnosis import CAUSES
 from .clip_view import ClipBrowser, error_notes
 from .drawing.text import paragraph
+from .drawing.widgets import Picture, beside, control, scrolling, tabs, titled
 from .errors import NEEDS_TIMES, boundaries_figure, causes_figure, confusion_figure
 from .review import FALSE_ALARM, MISS, Review
 from .scores import class_scores
-from .widgets import Picture, beside, control, scrolling, tabs, titled
 
 if TYPE_CHECKING:
     from sed_nb.training.run import Run

@@ -27,11 +27,11 @@ from .drawing.figures import Backdrop
 from .drawing.playback import playing_rate, playing_speed, speed_note, wav_bytes
 from .drawing.sound import USUAL
 from .drawing.text import paragraph
+from .drawing.widgets import Picture, Player, View, beside, button, control, tabs, titled
+from .drawing.widgets.slider import Slider
 from .methods import LARGEST_EXPONENT, PoolingPlot, augmentations, augmented
 from .report import band_and_resolution
 from .review import Review, dataset_name
-from .widgets import Picture, Player, View, beside, button, control, tabs, titled
-from .widgets.slider import Slider
 
 if TYPE_CHECKING:
     from sed_nb.training.run import Run

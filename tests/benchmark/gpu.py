@@ -39,7 +39,7 @@ def output(folder, device):
     bank = synthetic_bank(99, size=4)
     clip = Mixer(bank).mix(0).waveform, bank.sample_rate
     if folder.name != "separator":
-        return sed_nb.load(folder, device).predict(*clip).values
+        return sed_nb.load(folder, device).predict(*clip).frame_scores
     _, foreground, _ = load_separator(folder, device).separate(*clip)
     return foreground / np.abs(foreground).max()
 

@@ -9,7 +9,7 @@ __all__ = ["RATES", "design_front_end"]
 import math
 from dataclasses import replace
 
-from ...core.mel import mel
+from ...core.passband import mel
 from . import FrontEnd
 
 # %% ../../../nbs/data/features/design.ipynb #0f9104e5

@@ -158,8 +158,6 @@ def unpack(
 
     A file that is already there is kept. A damaged archive is deleted, to be downloaded again.
     """
-    if not hasattr(tarfile, "data_filter"):
-        raise UserError(f"{archive}: unpacking it safely needs Python 3.11.4 or later.")
     staging = archive.with_name(f"{archive.name}.unpacked")
     try:
         places = {name: place(name) for name in _extract(archive, staging)}

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...core.events import Kind
-from ...core.mel import mel
+from ...core.passband import mel
 from ..holdout import Partition, Subset
 from .band import Band, class_bands
 from .cues import Cues, find_cues

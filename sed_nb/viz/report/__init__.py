@@ -29,9 +29,9 @@ from ..curves import histories_figure, history_figure
 from ..drawing.figures import Plot
 from ..drawing.text import as_typed, heading, paragraph, table_html
 from .member_tables import members_figure
+from .survey_figure import survey_figure
 from ..review import Review, dataset_name, history_caption
 from ..scores import class_scores, psd_roc, with_interval  # noqa: F401
-from ..survey_figure import survey_figure
 
 if TYPE_CHECKING:
     from sed_nb.training.run import Run
