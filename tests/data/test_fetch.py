@@ -1,17 +1,11 @@
 """Fetching, from a loopback server that stands in for both Zenodo and YouTube."""
 
-import hashlib
 import io
 import json
-import re
 import shutil
 import subprocess
-import tarfile
-import threading
 import time
-import zipfile
 from functools import partial
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +13,7 @@ import pandas as pd
 import pytest
 import soundfile as sf
 from filelock import FileLock
+from helpers.hosts import publish_video, serving, tarred, zipped
 from scipy.signal import correlate
 
 from sed_nb.cli.main import main
@@ -37,71 +32,12 @@ fetch_dataset = partial(fetch.fetch_dataset, pause=0)
 fetch_clip = partial(youtube.fetch_clip, client=YouTubeClient(pause=0))
 
 
-def record(files):
-    """What Zenodo's API says of a record with these `files`."""
-    listing = [
-        {"key": name, "size": len(content), "checksum": f"md5:{hashlib.md5(content).hexdigest()}"}
-        for name, content in files.items()
-        if isinstance(content, bytes)
-    ]
-    return json.dumps({"files": listing}).encode()
-
-
-class Handler(BaseHTTPRequestHandler):
-    """Serves `server.files` by their last name. A (status, reason) pair is a refusal."""
-
-    def do_GET(self):
-        server, name = self.server, self.path.rpartition("/")[2]
-        server.requests.append(self.headers)
-        if server.busy and (seconds := server.busy.pop(0)):
-            self.send_response(429)
-            self.send_header("Retry-After", seconds)
-            self.end_headers()
-            return
-        if self.path.startswith("/api/records/") and server.files:
-            self.send_response(200)
-            self.end_headers()
-            self.wfile.write(server.record or record(server.files))
-            return
-        content = server.files.get(name, (404, "Not Found"))
-        asked = re.match(r"bytes=(\d+)-", self.headers.get("Range", "")) if server.ranges else None
-        start = int(asked[1]) if asked else 0
-        if self.command == "GET":
-            server.gets.append((name, start))
-        if isinstance(content, tuple):
-            self.send_error(*content)
-            return
-        self.send_response(206 if asked else 200)
-        if asked:
-            self.send_header("Content-Range", f"bytes {start}-{len(content) - 1}/{len(content)}")
-        self.send_header("Content-Length", str(len(content) - start))
-        self.send_header("Content-Type", "application/x-data" if "." in name else "text/html")
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(content[start : server.breaks_at(name, start)])
-
-    do_HEAD = do_GET
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture(autouse=True)
 def server(tmp_path, monkeypatch):
     """Every test is in an empty project, with both hosts replaced by this server."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.files, server.gets, server.ranges = {}, [], True
-        server.requests, server.busy, server.record = [], [], None
-        server.breaks_at = lambda name, start: None
-        server.handle_error = lambda *_: None  # ffmpeg hangs up once it has its seconds
-        server.url = f"http://127.0.0.1:{server.server_port}"
-        monkeypatch.setattr(fetch, "ZENODO", server.url)
-        monkeypatch.setattr(youtube, "WATCH", f"{server.url}/watch/")
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.chdir(tmp_path)
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    monkeypatch.chdir(tmp_path)
+    with serving() as server:
         yield server
-        server.shutdown()
 
 
 def wav(seed, seconds=1.0, rate=8000):
@@ -111,39 +47,8 @@ def wav(seed, seconds=1.0, rate=8000):
     return file.getvalue()
 
 
-def tarred(files, links=()):
-    packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=0) as tar:
-        for name, target in links:
-            link = tarfile.TarInfo(name)
-            link.type, link.linkname = tarfile.SYMTYPE, target
-            tar.addfile(link)
-        for name, content in files.items():
-            member = tarfile.TarInfo(name)
-            member.size = len(content)
-            tar.addfile(member, io.BytesIO(content))
-    return packed.getvalue()
-
-
-def zipped(files):
-    packed = io.BytesIO()
-    with zipfile.ZipFile(packed, "w") as archive:
-        for name, content in files.items():
-            archive.writestr(name, content)
-    return packed.getvalue()
-
-
 def clip_name(word):
     return f"Y{word:_<11}_1.000_3.000.wav"
-
-
-def publish_video(server, word, sound, seconds, suffix="wav"):
-    """A page that yt-dlp's generic extractor understands, and the sound that it points to."""
-    video = f"{word:_<11}"
-    facts = {"@context": "https://schema.org", "@type": "VideoObject", "name": video}
-    facts |= {"contentUrl": f"{server.url}/{video}.{suffix}", "duration": f"PT{seconds}S"}
-    page = f'<html><script type="application/ld+json">{json.dumps(facts)}</script></html>'
-    server.files |= {video: page.encode(), f"{video}.{suffix}": sound}
 
 
 def publish_desed(server, metadata=None):

@@ -162,3 +162,13 @@ def test_the_learning_curve_ends_at_the_runs_own_score_on_the_tuning_clips(tiny_
     score = decoded_counts(split.labels, split.predictions, tiny_run.decoder).macro.f1
     assert last["tuning/tuned_event_f1"] == pytest.approx(score, abs=0.01)
     assert last["tuning/event_f1"] < score - 0.02
+
+
+def test_a_run_is_logged_to_tensorboard(few, tmp_path):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    run = sed_nb.train(**tiny(few, tracker="tensorboard", run_dir=tmp_path / "run"))
+    log = EventAccumulator(str(run.folder / "tensorboard")).Reload()
+    [loss], [result] = log.Scalars("loss/main"), log.Scalars("result/segment_f1")
+    assert (loss.step, loss.value) == (3, pytest.approx(run.history["loss/main"][0]))
+    assert result.value == pytest.approx(run.metrics["segment_f1"])

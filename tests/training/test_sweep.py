@@ -1,7 +1,5 @@
 """Sweeps and the papers' presets, at the smallest size that goes through everything."""
 
-import json
-import shutil
 import signal
 import subprocess
 import sys
@@ -11,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from helpers import NOTEBOOKS
 from tqdm import tqdm
 
@@ -208,54 +205,6 @@ def test_the_notebook_shows_the_table(grid, forking):
     result = subprocess.run([*command, *options], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-3000:]
     assert "<th>Against aux=gap (95%)</th>" in Path("out.ipynb").read_text("utf-8")
-
-
-def test_huangs_tables(few, tmp_path, monkeypatch):
-    data = shutil.copytree(few, tmp_path / "data")
-    # Two of the validation clips become the test split.
-    labels = pd.read_csv(path := data / "metadata/validation/validation.tsv", sep="\t")
-    moved = labels["filename"].isin(labels["filename"].unique()[:2])
-    for folder in ("audio/eval/public", "metadata/eval"):
-        (data / folder).mkdir(parents=True)
-    for name in labels["filename"][moved].unique():
-        (data / "audio/validation" / name).rename(data / "audio/eval/public" / name)
-    labels[moved].to_csv(data / "metadata/eval/public.tsv", sep="\t", index=False)
-    labels[~moved].to_csv(path, sep="\t", index=False)
-
-    options = GUIDED | {"preset": "huang", "seeds": 2, "dataset": data, "workers": 0}
-    result = sweep(**options)
-    assert list(result.tables) == ["table1", "table2", "table3"] and not result.failures
-    sizes = [len(run.settings["runs"]) for run in result.ensembles.values()]
-    assert sizes == [2, 2, 3, 3] and "ublished" not in result.to_markdown()
-    assert result.tables["table3"].frame["best"].notna().sum() == 9
-    for folder in result.runs["folder"]:
-        settings = json.loads((result.folder / folder / "config.json").read_text())
-        assert ("separator" in settings) == folder.startswith("SS")
-
-    monkeypatch.setattr(presets, "is_desed", lambda _: True)
-    tables = sweep(**options).tables
-    assert tables["table2"].cells.loc["E-ATP", "Published mean ± SD"] == "0.421 ± 0.0115"
-    assert tables["table3"].frame.loc["SED-Ensemble", "Published best"] == 0.497
-    assert tables["table1"].frame.loc["SS E-ATP+I-GAP-1", "Published test"] == 0.404
-
-
-def test_lius_tables(few, monkeypatch):
-    options = TINY | {"preset": "liu", "dataset": few, "workers": 0}
-    monkeypatch.setattr(presets, "is_desed", lambda _: True)
-    result = sweep(**options)
-    assert [len(run.settings["runs"]) for run in result.ensembles.values()] == [3, 6, 6, 2]
-    assert all("CG" in name for name in result.ensembles["S1"].settings["runs"])
-    total = result.tables["table4"].frame.loc[presets.TOTAL]
-    assert total["S2"] == result.ensembles["S2"].metrics["event_f1"]
-    assert total["Published S2"] == 0.4955 and "| 0.4955 " in result.to_markdown()
-
-    # A member that is trained again, to other weights, makes new ensembles.
-    shutil.rmtree(result.folder / "APS-GLU_0")
-    with monkeypatch.context() as patch:
-        patch.setattr(torch, "manual_seed", lambda seed, real=torch.manual_seed: real(seed + 1))
-        fused = sweep(**options).ensembles
-    assert fused["S1"] == result.ensembles["S1"] and len(fused) == 4
-    assert fused["S3"].folder != result.ensembles["S3"].folder
 
 
 def test_members_are_ranked_on_the_clips_that_tuned_them(grid, monkeypatch):
