@@ -21,7 +21,8 @@ import xxhash
 
 # %% ../../nbs/core/code_digest.ipynb #f6e79253
 _INSTALLED = *site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")
-_FILLERS = "PUSH_NULL", "NOP", "EXTENDED_ARG"
+_GENERATED = "__annotate_func__", "__replace__"  # methods that pickling a class may drop
+_FILLERS = "PUSH_NULL", "NOP", "NOT_TAKEN", "EXTENDED_ARG"
 
 
 def is_installed(module: str | None) -> bool:
@@ -35,7 +36,7 @@ def is_installed(module: str | None) -> bool:
 
 def _names(code: CodeType) -> Iterator[str]:
     """The globals and attributes that some code reads, in nested functions too."""
-    reads = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_ATTR", "LOAD_METHOD")
+    reads = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_ATTR")
     yield from (op.argval for op in dis.get_instructions(code) if op.opname in reads)
     for constant in code.co_consts:
         yield from _names(constant) if isinstance(constant, CodeType) else ()
@@ -51,7 +52,7 @@ def _instructions(code: CodeType) -> list[Any]:
             return bisect_left(offsets, op.argval)
         return code.co_consts[op.arg or 0] if op.opcode in dis.hasconst else op.argval
 
-    return [(op.opname.replace("METHOD", "ATTR"), argument(op)) for op in kept]
+    return [(op.opname.replace("_BORROW", ""), argument(op)) for op in kept]
 
 
 # %% ../../nbs/core/code_digest.ipynb #e131f90c
@@ -67,7 +68,8 @@ def _function_parts(function: FunctionType) -> list[Any]:
 
 def _class_parts(kind: type) -> list[Any]:
     def counts(name: str, value: object) -> bool:
-        return isinstance(value, FunctionType) or not name.startswith(("__", "_abc_"))
+        is_method = isinstance(value, FunctionType) and name not in _GENERATED
+        return is_method or not name.startswith(("__", "_abc_"))
 
     return [kind.__bases__, {n: v for n, v in sorted(vars(kind).items()) if counts(n, v)}]
 

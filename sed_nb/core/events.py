@@ -6,7 +6,6 @@
 __all__ = [
     "COLUMNS",
     "Kind",
-    "Reference",
     "event_table",
     "span_table",
     "merge_events",
@@ -114,7 +113,7 @@ class Labels:
 
 
 # %% ../../nbs/core/events.ipynb #48cf8cf1
-Reference = Labels | pd.DataFrame
+type Reference = Labels | pd.DataFrame
 
 
 def _require(table: pd.DataFrame, columns: Collection[str]) -> None:

@@ -144,7 +144,7 @@ class Decoder(DecoderSettings):
         """The scores that meet the threshold: through any clip gates, blended and median-filtered."""
         scores = predictions.timeline(self.clip_gates, detail)
         windows = scores.grid.length(self.windows)
-        median = MedianFilter(scores.bounds, windows.max())
+        median = MedianFilter(scores.bounds, int(windows.max()))
         columns = list(scores.values.T)
         for _ in range(self.passes):
             columns = [median(*pair) for pair in zip(columns, windows, strict=True)]
@@ -153,7 +153,7 @@ class Decoder(DecoderSettings):
     def active(self, gated: FrameScores, median: MedianFilter | None = None) -> NDArray[np.bool_]:
         """(classes, frames) decisions, from scores that have been through the clip gates."""
         windows = gated.grid.length(self.windows)
-        median = median or MedianFilter(gated.bounds, windows.max())
+        median = median or MedianFilter(gated.bounds, int(windows.max()))
         active = np.ascontiguousarray((gated.values > np.array(self.thresholds, np.float32)).T)
         for row, window in zip(active, windows, strict=True):
             for _ in range(self.passes):

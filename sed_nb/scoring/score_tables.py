@@ -5,7 +5,6 @@
 # %% auto #0
 __all__ = [
     "Tables",
-    "Durations",
     "score_table",
     "score_file",
     "by_filename",
@@ -51,7 +50,7 @@ def score_file(scores: AnyScores, recording: int = 0) -> bytes:
 
 # %% ../../nbs/scoring/score_tables.ipynb #5bc69ba7
 Tables = Mapping[str, pd.DataFrame]
-Durations = Mapping[str, float] | pd.DataFrame  # or a table of `filename` and `duration`
+type Durations = Mapping[str, float] | pd.DataFrame  # or a table of `filename` and `duration`
 
 
 def by_filename(named: Mapping, filenames: Collection[str], what: str) -> dict:

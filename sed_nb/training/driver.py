@@ -19,7 +19,7 @@ from ..core.progress import say
 from ..data.manifest import find_dataset
 from ..data.manifest.splits import Dataset
 from ..models.devices import choose_device
-from .config import Config, Kind
+from .config import Config
 from .loop import BatchSource, Loop
 from .loop.ranks import check_device, claim_together, leader_first, on_leader
 from .loop.state import Counters
@@ -43,7 +43,7 @@ def _source_name(given: str | None, dataset: Dataset) -> str:
     return str(locate(given))
 
 
-def settle(config: Config[Kind]) -> tuple[Kind, Dataset, torch.device]:
+def settle[Kind: Settings](config: Config[Kind]) -> tuple[Kind, Dataset, torch.device]:
     """A request's whole settings, its data set and its device."""
     asked = config.at("small")
     require_tracker(asked.tracker)

@@ -169,11 +169,15 @@ def _check_batch(plan: Plan) -> None:
 
 def notes(plan: Plan) -> list[str]:
     """What the user should know about how this run meets its data."""
-    dropped = [
-        f"There are no {KINDS[kind]} clips, so their loss and their {n} places in the batch are dropped."
-        for kind, n in zip(KINDS, plan.settings.batch, strict=True)
-        if n and kind not in plan.quotas
-    ]
+    settings, dropped = plan.settings, []
+    asked = settings.batch if settings.given("batch") else settings.at(settings.size).batch
+    for kind, usual, left in zip(KINDS, asked, settings.batch, strict=True):
+        if usual and kind not in plan.quotas:
+            places = "stay empty" if left else "go to the labelled clips"
+            dropped.append(
+                f"There are no {KINDS[kind]} clips, so their terms of the loss are dropped, and "
+                f"their {usual} places in the batch {places}."
+            )
     baseline = ["separator=baseline: detects only in files that have a separated source."]
     own = plan.settings.notes(plan) + baseline * (plan.settings.separator == BASELINE)
     front_end = plan.clip.front_end, plan.survey, plan.clip.time_pool

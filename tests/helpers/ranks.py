@@ -36,7 +36,10 @@ def settings(dataset, recipe, run_dir, **more):
 
 
 def first_gradients(dataset, recipe, run_dir):
-    """The first step's gradients and the weights after it, in float32 and with no noise."""
+    """The first step's gradients and the weights after it, in float32 and with no noise.
+
+    ReLU is made smooth, or rounding would decide whether an input near zero has a gradient.
+    """
     seen = []
 
     def keep(optimiser, *_):
@@ -45,6 +48,7 @@ def first_gradients(dataset, recipe, run_dir):
 
     with ExitStack() as stack:
         stack.enter_context(patch("torch.randn_like", torch.zeros_like))
+        stack.enter_context(patch("torch.nn.ReLU", torch.nn.SiLU))
         stack.enter_context(patch.object(loop, "fast_dtype", lambda _: torch.float32))
         stack.enter_context(register_optimizer_step_pre_hook(keep))
         run = train(settings(dataset, recipe, run_dir, steps=1, dropout=0))

@@ -299,4 +299,4 @@ def test_the_notebook_trains_on_the_demo_set_and_plays_the_result(forking, tmp_p
     [cell] = [cell for cell in cells if "parameters" in cell["metadata"].get("tags", ())]
     exec("".join(cell["source"]), {}, offered := {})
     assert set(offered) == set(SeparatorConfig.model_fields)
-    assert parse_separator_settings(offered).given == {"seed": 0}
+    assert parse_separator_settings(offered).given == {"seed": 0, "tracker": "none"}

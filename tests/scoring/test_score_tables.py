@@ -12,7 +12,7 @@ from sed_nb.data.labels import read_labels
 from sed_nb.scoring.diagnosis import diagnose
 from sed_nb.scoring.metrics import evaluate, event_counts, segment_counts
 from sed_nb.scoring.psds import psds_from_scores
-from sed_nb.scoring.score_tables import as_scores
+from sed_nb.scoring.score_tables import as_scores, read_score_tables
 
 SCORES = "onset\toffset\tCat\tDog\n0\t1\t0.1\t0.9\n1\t2\t0.8\t0.2\n2\t3\t0.1\t0.1\n"
 
@@ -65,7 +65,11 @@ def test_exported_scores_give_the_runs_own_psds(tiny_run, demo, scored, tmp_path
     result = scored(demo / "metadata/validation/validation.tsv", tmp_path / "s")
     for key in ("psds1", "psds2"):
         assert result[key] == pytest.approx(tiny_run.metrics[key], abs=1e-6)
-    assert result["psds2"] > 0
+
+    split = tiny_run.split()  # so weak a run may score 0 where the classes' spread counts
+    both = tiny_run.decoder.filtered(split.predictions), read_score_tables(tmp_path / "s")
+    own, exported = (psds_from_scores(split.labels, s, "psds_2020").value for s in both)
+    assert exported == pytest.approx(own, abs=1e-6) and own > 0
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ from playwright.sync_api import expect
 
 from sed_nb.data.audio import read_audio
 from sed_nb.decoding.decoder import Decoder
-from sed_nb.scoring.metrics import evaluate, event_counts
+from sed_nb.scoring.metrics import evaluate
 from sed_nb.training.run import Run
 from sed_nb.training.train import train
 from sed_nb.viz.review import Review
@@ -173,17 +173,19 @@ def test_every_class_can_be_deselected(page):
         clip.locator(".sed-nb-events option").last.click()
 
 
-def test_only_clips_with_errors_are_listed_as_such(page, newest):
-    scored = newest.split()
-    counts = event_counts(scored.labels, newest.decoder.decode(scored.predictions), newest.classes)
-    wrong = counts.references + counts.estimates > 2 * counts.hits  # (clips, classes)
-    faultless = ((counts.hits > 0) & ~wrong).sum(0)
-    assert faultless[label := faultless.argmax()]
+def test_only_clips_with_errors_are_listed_as_such(page):
+    source = """
+import numpy as np
+from sed_nb.core.events import Labels, event_table
+from sed_nb.viz.review.simulate import simulate
 
-    causes = view(page, "ErrorView")
-    choose(causes.locator(".sed-nb-class"), newest.classes[label])
-    expect(causes.locator(".sed-nb-clips option")).to_have_count(int(wrong[:, label].sum()))
-    expect(causes.locator(".sed-nb-clips")).not_to_contain_text("no errors")
+labels = Labels.strong(event_table([("found", 1, 2, "Dog"), ("lost", 5, 6, "Dog")]))
+review = simulate(labels, ["Dog"], 10)
+review.predictions.frame_scores[..., 0] = np.arange(500) // 50 == 1
+review.predictions.clip_scores[:] = 1
+ErrorView(review)"""
+    choose((causes := run_cell(page, source)).locator(".sed-nb-class"), "Dog")
+    expect(causes.locator(".sed-nb-clips option")).to_have_text([re.compile("lost")])
 
 
 def test_a_gate_is_explained_by_each_events_own_confidence(page):

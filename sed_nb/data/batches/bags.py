@@ -81,7 +81,7 @@ class Bags:
         chosen, targets = list(drawn), self.tags[drawn].astype(np.float32)
         places = [place for place, index in enumerate(drawn) if len(self.siblings[index]) > 1]
         pairs = [tuple(places[first : first + 2]) for first in range(0, len(places), 2)]
-        bags = {pair: self._sample(drawn[rng.choice(pair)], rng) for pair in pairs}
+        bags = {pair: self._sample(drawn[int(rng.choice(pair))], rng) for pair in pairs}
         if not bags:
             return chosen, targets
         scored = sorted({index for bag in bags.values() for index in bag})

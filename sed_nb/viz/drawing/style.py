@@ -9,8 +9,6 @@ __all__ = [
     "INK",
     "MUTED",
     "FAINT",
-    "Arguments",
-    "Result",
     "pen",
     "colour",
     "other_pen",
@@ -24,7 +22,7 @@ __all__ = [
 import textwrap
 from collections.abc import Callable, Sequence
 from functools import cache, wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import matplotlib as mpl
 from matplotlib import font_manager
@@ -124,11 +122,9 @@ _STYLE = {
     **{f"{axis}tick.labelcolor": INK for axis in "xy"},
     **{f"{axis}tick.labelsize": 8 for axis in "xy"},
 }
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 
-def styled(draw: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def styled[**Arguments, Result](draw: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """A decorator: draw in this package's style, whatever the user's settings are."""
 
     @wraps(draw)
