@@ -62,7 +62,7 @@ def _weights(value: Any, members: int) -> str | list[float]:
         return name if name in OPTIONS["weights"] else "uniform"
     try:
         numbers = np.array(value.split(",") if isinstance(value, str) else value, float)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         choices = [*OPTIONS["weights"], "a number for each run"]
         raise unknown("weights", value, choices) from None
     if numbers.shape != (members,) or not ((numbers >= 0).all() and 0 < numbers.sum() < np.inf):

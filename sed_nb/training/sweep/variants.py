@@ -105,7 +105,7 @@ def parse_seeds(seeds: int | str | Iterable[int]) -> list[int]:
         if isinstance(seeds, str):
             seeds = [int(s) for s in seeds.split(",") if s.strip()] if "," in seeds else int(seeds)
         found = list(range(seeds) if isinstance(seeds, int) else seeds)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         found = []
     if not found or len(set(found)) < len(found):
         raise UserError(f"seeds cannot be {seeds!r}. Give how many, as 3, or which, as 4,7.")
