@@ -102,7 +102,7 @@ def _with_averages(present: NDArray[np.bool_]) -> NDArray[np.bool_]:
 
 def _intervals(scores: NDArray, counts: Counts, bootstrap: Bootstrap) -> Intervals:
     recordings = _with_averages(counts.references > 0).sum(0)
-    macro, micro, *per_class = map(bootstrap.interval, scores.T, recordings)
+    macro, micro, *per_class = map(bootstrap.interval, scores.T, recordings, strict=True)
     low, high = np.reshape([ends or (np.nan, np.nan) for ends in per_class], (-1, 2)).T
     return Intervals(macro, micro, low, high, counts.classes)
 

@@ -16,7 +16,9 @@ __all__ = [
 ]
 
 # %% ../../nbs/scoring/score_tables.ipynb #4d5e180e
+import math
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +29,7 @@ from ..core.predictions import AnyScores, TimestampedScores
 from ..core.user_error import UserError
 from ..core.wording import some
 from ..data.labels.names import fold, match_names
-from ..data.labels.tables import Sheet, Table, number, row_error
+from ..data.labels.tables import Sheet, Table, row_error
 
 
 # %% ../../nbs/scoring/score_tables.ipynb #2875575d
@@ -113,7 +115,7 @@ def as_scores(
 # %% ../../nbs/scoring/score_tables.ipynb #eb46389a
 def _table(path: Path) -> Table | None:
     table = Sheet(path).table({"onset", "offset"})
-    return table if table and table.keys[:2] == ["onset", "offset"] else None
+    return table if table and {"onset", "offset"} <= {*table.keys} else None
 
 
 def _files(folder: Path) -> list[Path]:
@@ -124,30 +126,30 @@ def _files(folder: Path) -> list[Path]:
 def holds_scores(path: Path, classes: Collection[str]) -> bool:
     """Whether `path` is a folder of score files, for some of these `classes`."""
     table = next(filter(None, map(_table, _files(path)[:20])), None)
-    return bool(table and {*map(fold, table.header.cells[2:])} & {*map(fold, classes)})
+    return bool(table and {*map(fold, table.header.cells)} & {*map(fold, classes)})
 
 
 def _numbers(table: Table, columns: Mapping[str, int]) -> list[list[float]]:
-    rows = []
-    for line, cells in table.records(columns):
-        try:
-            rows.append([float(cell.replace(",", ".")) for cell in cells.values()])
-        except ValueError:
-            name = next(name for name, cell in cells.items() if number(cell) is None)
-            raise row_error(table.path, line, f"{name} is {cells[name]!r}, not a number.") from None
-    return rows
+    def finite(line: int, name: str, cell: str) -> float:
+        with suppress(ValueError):
+            if math.isfinite(value := float(cell.replace(",", "."))):
+                return value
+        raise row_error(table.path, line, f"{name} is {cell!r}, not a number.")
+
+    records = table.records(columns)
+    return [[finite(line, *cell) for cell in cells.items()] for line, cells in records]
 
 
 def read_score_tables(folder: str | Path, classes: Collection[str] = ()) -> dict[str, pd.DataFrame]:
     """Each recording's table. Headings that differ from the `classes` only in case take their names."""
     refuse_unfinished(folder := Path(folder))
-    spelling, tables = {fold(name): name for name in classes}, {}
+    spelling, tables = {fold(name): name for name in (*classes, "onset", "offset")}, {}
     for path in _files(folder):
         if not (table := _table(path)):
             raise UserError(
-                f"{path}: is not a table of scores, which starts with onset and offset."
+                f"{path}: is not a table of scores, which has the columns onset and offset."
             )
-        names = ["onset", "offset", *(spelling.get(fold(c), c) for c in table.header.cells[2:])]
+        names = [spelling.get(fold(cell), cell) for cell in table.header.cells]
         if len(set(names)) < len(names):
             raise row_error(path, table.header.line, "a class has two columns.")
         rows = _numbers(table, {name: index for index, name in enumerate(names)})

@@ -148,7 +148,7 @@ def test_embeddings_stay_on_the_labels_and_are_computed_once(tmp_path, monkeypat
         return Batches({"strong": [clip]}, {"strong": 32}, 1, cache, CPU, ["ats", "shift_uniform"])
 
     batch, plain = batches(embedder := Loudness())[0], batches(None)[0]
-    assert all(map(torch.equal, batch[:4], plain[:4])) and plain.embeddings is None
+    assert all(map(torch.equal, batch[:4], plain[:4], strict=True)) and plain.embeddings is None
     torch.manual_seed(0)
     for changed in (batch, warp(batch._replace(features=batch.features.float()))):
         error = (changed.embeddings - regrid(changed.targets, 25)).abs().sum((1, 2))

@@ -77,6 +77,7 @@ def test_exported_scores_give_the_runs_own_psds(tiny_run, demo, scored, tmp_path
     [
         SCORES,
         SCORES.upper(),
+        "Dog,offset,onset,Cat\n0.9,1,0,0.1\n0.2,2,1,0.8\n0.1,3,2,0.1\n",
         SCORES.replace("\t", ";").replace(".", ","),
         "My system\n\n" + SCORES.replace("\n", "\r\n\r\n"),
     ],
@@ -91,6 +92,7 @@ def test_a_score_file_as_users_save_it(small, scored, text):
     ("old", "new", "message"),
     [
         ("0.8", "high", "a.tsv, row 3: Cat is 'high', not a number"),
+        ("0.8", "NaN", "a.tsv, row 3: Cat is 'NaN', not a number"),
         ("2\t3", "2.5\t3", "Frame 3 of a.wav runs from 2.5 to 3 s"),
         ("Dog", "Fox", "has no scores for 'Dog'"),
         ("Dog", "cat", "a class has two columns"),

@@ -117,7 +117,7 @@ class Local:
         gpu = {"CUDA_VISIBLE_DEVICES": self.gpus[slot % len(self.gpus)]} if self.gpus else {}
         return _threads(self.threads) | gpu
 
-    def run(self, jobs: Sequence[Job]) -> Generator[Job, None, None]:
+    def run(self, jobs: Sequence[Job]) -> Generator[Job]:
         """Yield each job as it ends. An interrupt is passed on, so that the running ones save."""
         if not self.workers:
             yield from map(_run_here, jobs)
@@ -247,7 +247,7 @@ class Slurm:
         say(f"Slurm: submitted {len(new)}, already queued {len(jobs) - len(new)}.")
         return {known[job.folder.name]: job for job in jobs}
 
-    def run(self, jobs: Sequence[Job]) -> Generator[Job, None, None]:
+    def run(self, jobs: Sequence[Job]) -> Generator[Job]:
         """Yield each job as it leaves the queue. An interrupt cancels the rest."""
         left = self._submit(jobs)
         try:

@@ -86,7 +86,9 @@ def expand(vary: Given, variants: Given, common: Mapping[str, Any]) -> Variants:
         if twice := grid.keys() & {*own, *common}:
             raise UserError(f"{min(twice)} is both varied and given one value.")
         point = dict(zip(grid, values, strict=True))
-        name = ", ".join(filter(None, [str(title), *map(_label, point, values)])) or "run"
+        name = (
+            ", ".join(filter(None, [str(title), *map(_label, point, values, strict=True)])) or "run"
+        )
         if not name[0].isalnum():
             raise UserError(f"A variant's name starts with a letter or a digit, unlike {name!r}.")
         if (folder := folder_name(name, 0).casefold()) in folders:
