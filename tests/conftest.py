@@ -3,6 +3,7 @@ import os
 import signal
 import sys
 from contextlib import ExitStack
+from unittest import mock
 
 import pytest
 from filelock import FileLock
@@ -10,7 +11,8 @@ from helpers import ROOT, fork_server
 
 # Small networks train sooner on one thread, and the other cores have tests of their own.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-LONGEST = ["browser", "training", "docs", "explorer", "detection", "speed", "format", "viz"]
+LONGEST = ["browser", "explorer", "speed", "detection", "ensemble", "training", "cli", "separation"]
+LONGEST += ["fitting", "project", "viz", "docs", "best", "format"]
 
 
 def pytest_configure(config):
@@ -61,6 +63,13 @@ def private_cache(tmp_path_factory):
     """No test reads or fills the user's own cache."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SED_NB_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_the_disk():
+    """No test cuts the power."""
+    with mock.patch("os.fsync", os.fstat):
         yield
 
 

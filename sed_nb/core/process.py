@@ -40,7 +40,7 @@ def deferred_interrupt(message: str) -> Iterator[threading.Event]:
 
 
 # %% ../../nbs/core/process.ipynb #6dc1b66d
-_TRIM_THRESHOLD, _MMAP_MAX = -1, -4  # from malloc.h
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # from malloc.h
 
 
 @contextmanager
@@ -56,5 +56,6 @@ def reuse_memory() -> Iterator[None]:
         yield
     finally:
         libc.mallopt(_MMAP_MAX, 65536)
+        libc.mallopt(_MMAP_THRESHOLD, 2**25)  # glibc no longer raises these two by itself
         libc.mallopt(_TRIM_THRESHOLD, 2**26)
         libc.malloc_trim(0)

@@ -148,7 +148,9 @@ def test_from_own_recordings_to_a_detector(cli, tmp_path, kind, recipe):
 
     cli("data", "add", "garden", "recordings", "labels.csv")
     assert "No problems" in cli("data", "check", "garden").out
-    short = options(BRIEFLY[recipe] | {"clip_seconds": 4, "run_dir": "runs/garden"})
+    short = options(
+        BRIEFLY[recipe] | {"clip_seconds": 4, "batch": "8,8,8", "run_dir": "runs/garden"}
+    )
     assert "are dropped" in cli("train", "--dataset", "garden", "--recipe", recipe, *short).err
     cli("detect", "runs/garden", "new", "--output", "found.csv")
 

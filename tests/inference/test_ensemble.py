@@ -14,6 +14,7 @@ import papermill
 import pytest
 import soundfile as sf
 from helpers import NOTEBOOKS
+from helpers.runs import tiny
 from scipy.ndimage import median_filter
 
 import sed_nb
@@ -277,12 +278,11 @@ def test_it_opens_in_the_report_and_in_every_view(nested, tiny_run, demo):
     assert retuned.detector.decoder == stricter and retuned.fusion == nested.fusion
 
 
-def test_the_best_recipe_fuses_with_its_own_decoding_and_opens(demo, seeds):
-    settings = {"recipe": "best", "steps": 2, "batch": "2,2,2", "channels": "4,8,8,16"}
-    members = [sed_nb.train(**settings, dataset=demo, seed=seed) for seed in (0, 1)]
+def test_the_best_recipe_fuses_with_its_own_decoding_and_opens(few):
+    members = [sed_nb.train(**tiny(few, "best", decoding="nudged", seed=seed)) for seed in (0, 1)]
     run = sed_nb.fuse(members)
     assert run.settings["decoding"] == "nudged"
-    assert sed_nb.fuse([members[0], seeds[0]]).settings["decoding"] == "tuned"
+    assert sed_nb.fuse([members[0], sed_nb.train(**tiny(few))]).settings["decoding"] == "tuned"
     for own in (members[0], run):
         assert report.learning_curves(own).axes and "nudged" in report.summary(own).data
         assert not ClipView(own).error.value and not DecodingView(own).error.value

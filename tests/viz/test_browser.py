@@ -271,7 +271,7 @@ def tour(project, open_notebook):
     """The tour, with less data and less training, after Run All Cells."""
     text = (NOTEBOOKS / "index.ipynb").read_text("utf-8")
     smaller = {
-        "scale=0.1": "scale=0.01",
+        "scale=0.1": "scale=0.005",
         "8,16,32,64": "4,8,8,16",
         "4,4,2": "2,2,1",
         r"steps\": 400": r"clip_seconds\": 3, \"steps\": 60",
