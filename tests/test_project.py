@@ -139,7 +139,8 @@ def test_a_wheel_trains_outside_the_checkout(tmp_path, few, python):
     installed = {"cwd": work, "env": os.environ | BARE | {"PYTHONPATH": str(site)}}
     assert str(site) in run(sys.executable, "-c", "import sed_nb; print(sed_nb)", **installed)
 
-    folder = run(site / "bin/sed-nb", "train", "--steps=2", "--batch=1,1,1", **installed).strip()
+    brief = "--steps=2", "--batch=1,1,1"
+    folder = run(python, site / "bin/sed-nb", "train", *brief, **installed).strip()
     metrics = json.loads(Path(folder, "metrics.json").read_text())
     assert Path(folder).parent == work / "runs" and metrics["synthetic"]
     run(site / "bin/sed-nb", "init", ".", **installed)

@@ -130,8 +130,8 @@ def record_whistles(folder, count, seed):
 
 BRIEFLY = {
     "guided": {"steps": 60, "channels": "8,8,16", "teacher_channels": "4,4,8,8,8"},
-    "mean_teacher": {"steps": 60, "channels": "8,8,16,16"},
-    "best": {"steps": 70, "channels": "4,8,8,16", "members": 1},
+    "mean_teacher": {"steps": 60, "channels": "8,8,16,16", "batch": "8,8,8"},
+    "best": {"steps": 70, "channels": "4,8,8,16", "members": 1, "batch": "8,8,8"},
 }
 
 
@@ -148,9 +148,7 @@ def test_from_own_recordings_to_a_detector(cli, tmp_path, kind, recipe):
 
     cli("data", "add", "garden", "recordings", "labels.csv")
     assert "No problems" in cli("data", "check", "garden").out
-    short = options(
-        BRIEFLY[recipe] | {"clip_seconds": 4, "batch": "8,8,8", "run_dir": "runs/garden"}
-    )
+    short = options(BRIEFLY[recipe] | {"clip_seconds": 4, "run_dir": "runs/garden"})
     assert "are dropped" in cli("train", "--dataset", "garden", "--recipe", recipe, *short).err
     cli("detect", "runs/garden", "new", "--output", "found.csv")
 

@@ -1,6 +1,8 @@
 """Data sets and runs that are as small as they can be."""
 
+import math
 from dataclasses import replace
+from unittest import mock
 
 import pandas as pd
 
@@ -46,6 +48,11 @@ def tiny(dataset, recipe="guided", **settings):
 def evaluate_every(steps, monkeypatch):
     """Have runs evaluated and saved this often, so that a short one can be stopped halfway."""
     monkeypatch.setattr("sed_nb.training.loop.EVALUATION_STEPS", steps)
+
+
+def evaluate_once():
+    """Inside this block, runs draw no learning curve, which takes as long as their steps."""
+    return mock.patch("sed_nb.training.loop.EVALUATION_STEPS", math.inf)
 
 
 def weights(run):

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 import soundfile as sf
 import soxr
+from helpers.runs import evaluate_once
 
 import sed_nb
 from sed_nb.core.events import Labels
@@ -109,7 +110,8 @@ def test_homebench_clips_score_alike_joined_and_one_by_one(shared, tmp_path):
     settings = {"recipe": "best", "members": 1, "front_end": "mel_40ms", "channels": "8,16,32,48"}
     settings |= {"steps": 250, "batch": "4,0,0", "learning_rate": 0.01}
     settings |= {"augment": "none", "dropout": 0, "dataset": tmp_path, "run_dir": tmp_path / "run"}
-    run = sed_nb.train(**settings)
+    with evaluate_once():
+        run = sed_nb.train(**settings)
     detector, split = run.detector, run.split()
     labels = split.labels.select(split.labels.filenames[:360])
     filling = set(labels.events.query("offset - onset > 9.9")["event_label"])

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import soundfile as sf
+from helpers.runs import evaluate_once
 from scipy.signal.windows import tukey
 
 import sed_nb
@@ -49,7 +50,8 @@ def plan(**settings):
 )
 def test_calls_of_any_pitch_and_length_are_learnt(tmp_path, hertz, seconds, rate):
     write_calls(tmp_path, rate, seconds, [(hertz, 0.05)])
-    run = sed_nb.train(recipe="best", **QUICK)
+    with evaluate_once():
+        run = sed_nb.train(recipe="best", **QUICK)
     low, high = run.detector.clip.front_end.band
     assert hertz / 4 < low < hertz < high < 4 * hertz
     assert 2.5 <= seconds / run.detector.grid.hop <= 128
@@ -65,7 +67,8 @@ def test_calls_of_any_pitch_and_length_are_learnt(tmp_path, hertz, seconds, rate
 )
 def test_classes_that_differ_only_in_pitch_or_level_are_told_apart(tmp_path, calls, changed):
     write_calls(tmp_path, 4000, 0.4, calls)
-    run = sed_nb.train(recipe="best", **QUICK | {"steps": 200})
+    with evaluate_once():
+        run = sed_nb.train(recipe="best", **QUICK | {"steps": 200})
     assert changed.items() <= run.settings.items() and run.metrics["event_f1"] > 0.85
 
 
