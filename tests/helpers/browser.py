@@ -129,7 +129,9 @@ def pixels(image):
     """What an image shows. Its address changes whenever it is sent, even if its content does not."""
     return image.evaluate(
         """async image => {
-            await image.decode();
+            // Decoding fails if the picture is replaced meanwhile.
+            for (let tries = 50; await image.decode().then(() => false, () => tries--); )
+                await new Promise(resume => setTimeout(resume, 100));
             const canvas = Object.assign(document.createElement('canvas'), {width: 300, height: 300});
             canvas.getContext('2d').drawImage(image, 0, 0, 300, 300);
             return canvas.toDataURL();
