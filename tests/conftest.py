@@ -67,9 +67,11 @@ def private_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def no_waiting_for_the_disk():
-    """No test cuts the power."""
-    with mock.patch("os.fsync", os.fstat):
+def no_waiting():
+    """No test cuts the power, or needs its memory handed back to the system."""
+    from sed_nb.core.process import reuse_memory
+
+    with mock.patch("os.fsync", os.fstat), reuse_memory():
         yield
 
 

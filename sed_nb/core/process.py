@@ -41,12 +41,13 @@ def deferred_interrupt(message: str) -> Iterator[threading.Event]:
 
 # %% ../../nbs/core/process.ipynb #6dc1b66d
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # from malloc.h
+_REUSING = threading.Lock()  # held by the outermost block
 
 
 @contextmanager
 def reuse_memory() -> Iterator[None]:
     """Keep freed memory for reuse inside this block, where the C library is glibc."""
-    if platform.libc_ver()[0] != "glibc":
+    if platform.libc_ver()[0] != "glibc" or not _REUSING.acquire(blocking=False):
         yield
         return
     libc = ctypes.CDLL(None)
@@ -59,3 +60,4 @@ def reuse_memory() -> Iterator[None]:
         libc.mallopt(_MMAP_THRESHOLD, 2**25)  # glibc no longer raises these two by itself
         libc.mallopt(_TRIM_THRESHOLD, 2**26)
         libc.malloc_trim(0)
+        _REUSING.release()
