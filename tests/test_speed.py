@@ -105,4 +105,4 @@ def test_the_benchmark_runs(python):
 
 
 def test_a_job_is_timed_through_each_interface(python):
-    assert benchmark(python, "benchmark/jobs.py", "--scale 0.05 --until check").count(" GiB") == 3
+    assert benchmark(python, "benchmark/jobs.py", "--scale 0.03 --until check").count(" GiB") == 3

@@ -22,6 +22,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import xxhash
 from numpy.typing import ArrayLike, NDArray
 from scipy.ndimage import gaussian_filter
 
@@ -79,6 +80,7 @@ def f1_surface(
     names, classes = predictions.filenames, predictions.classes
     truth = EventArrays.from_table(reference.events, names, classes)
     surface = np.zeros((len(gates), len(WINDOWS), len(THRESHOLDS), len(classes)))
+    scored: dict[bytes, NDArray] = {}
     for by_window, gate in zip(surface, progress(gates, "Tuning the decoder"), strict=True):
         one = decoder.only([0]).changed([0], gate=gate)
         tracks, recording, label = _active_tracks(predictions.timeline(one.clip_gates))
@@ -89,7 +91,10 @@ def f1_surface(
                 found = replace(
                     found, recording=recording[found.recording], label=label[found.recording]
                 )
-                f1[:] = count_matches(truth, found, names, classes, reference.collar).f1
+                key = xxhash.xxh3_128_digest(np.concatenate(list(vars(found).values())).data)
+                if key not in scored:  # many settings find the same events
+                    scored[key] = count_matches(truth, found, names, classes, reference.collar).f1
+                f1[:] = scored[key]
     return surface
 
 

@@ -1,5 +1,6 @@
 """The explorer's answer to a slider: decoding, scoring and drawing, but not the browser."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +10,6 @@ from sed_nb.viz.decoding_view import DecodingView
 from sed_nb.viz.review.simulate import random_labels, simulate
 
 RANGES = {"threshold": (0.1, 0.9), "window": (0.1, 1.9), "gate": (0.1, 0.9)}
-MOVES = 10
 
 
 def moves(chosen, options):
@@ -18,12 +18,12 @@ def moves(chosen, options):
     review = simulate(random_labels(round(1168 * options.scale), names, 10), names, 10)
     paths = dict.fromkeys(review.labels.filenames, Path("clips/0.wav").resolve())
     view, rng = DecodingView(replace(review, paths=paths)), np.random.default_rng(0)
-    view.chosen.value = chosen
+    view.chosen.value, count = chosen, math.ceil(10 * min(1, options.scale))
     while True:
         for setting, limits in RANGES.items():
-            for value in rng.uniform(*limits, MOVES):
+            for value in rng.uniform(*limits, count):
                 view.sliders[setting].value = value
                 if view.error.value:
                     raise RuntimeError(view.error.value)
             view.reset.click()
-        yield [len(RANGES) * (MOVES + 1)]
+        yield [len(RANGES) * (count + 1)]

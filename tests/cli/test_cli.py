@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import soundfile as sf
-from helpers.runs import options
+from helpers.runs import evaluate_once, options
 
 import sed_nb
 from sed_nb.cli.main import main
@@ -149,7 +149,8 @@ def test_from_own_recordings_to_a_detector(cli, tmp_path, kind, recipe):
     cli("data", "add", "garden", "recordings", "labels.csv")
     assert "No problems" in cli("data", "check", "garden").out
     short = options(BRIEFLY[recipe] | {"clip_seconds": 4, "run_dir": "runs/garden"})
-    assert "are dropped" in cli("train", "--dataset", "garden", "--recipe", recipe, *short).err
+    with evaluate_once():
+        assert "are dropped" in cli("train", "--dataset", "garden", "--recipe", recipe, *short).err
     cli("detect", "runs/garden", "new", "--output", "found.csv")
 
     scores = json.loads(cli("evaluate", "truth.csv", "found.csv", "--json").out)

@@ -98,14 +98,14 @@ def test_a_long_file_streams_to_the_same_events_in_flat_memory(detector, wavefor
     pd.testing.assert_frame_equal(events, whole)
 
 
-def test_homebench_clips_score_alike_joined_and_one_by_one(shared, tmp_path):
+def test_homebench_clips_score_alike_joined_and_one_by_one(shared, python, tmp_path):
     """360 clips as one hour, starting on a window's edge, 5 s later, and between two edges.
 
     A sound that fills its clip has both boundaries given away when the clips are apart, and none
     when they are joined. So events are compared in the other classes, and segments in all.
     Both kinds of gate are tried: on events, and on clips, as the default recipe has.
     """
-    build = [sys.executable, shared / "homebench/build.py", tmp_path, "--scale", "0.06"]
+    build = [python, shared / "homebench/build.py", tmp_path, "--scale", "0.06"]
     subprocess.run([*build, "--splits", "synthetic", "validation"], check=True)
     settings = {"recipe": "best", "members": 1, "front_end": "mel_40ms", "channels": "8,16,32,48"}
     settings |= {"steps": 250, "batch": "4,0,0", "learning_rate": 0.01}

@@ -14,7 +14,7 @@ import pytest
 import soundfile as sf
 import torch
 from helpers import NOTEBOOKS
-from helpers.runs import evaluate_every
+from helpers.runs import evaluate_every, evaluate_once
 
 import sed_nb
 from sed_nb.cli.main import main
@@ -95,7 +95,8 @@ def test_training_helps_on_sources_that_it_never_saw(tmp_path):
         labels.events.to_csv(f"{split}.tsv", sep="\t", index=False)
         if split != "new":
             add_split("mixed", split, f"{split}.tsv", split)
-    trained = train_separator({"dataset": "mixed", "steps": 150})
+    with evaluate_once():
+        trained = train_separator({"dataset": "mixed", "steps": 150})
     assert (trained.metrics["held_out"], trained.separator.seconds) == ("tuning", 3)
     table = trained.separator.score("new")
     untrained = Separator(MaskingNetwork(SPECS["small"]), 3).score("new")
