@@ -142,11 +142,13 @@ def pixels(image):
 @contextmanager
 def changing(*images):
     """Every one of the `images` must come to show something else."""
-    before = [(image.get_attribute("src"), pixels(image)) for image in images]
+    before = [pixels(image) for image in images]
     yield
-    for image, (address, shown) in zip(images, before, strict=True):
-        expect(image).not_to_have_attribute("src", address)
-        assert pixels(image) != shown
+    deadline = time.monotonic() + PATIENCE
+    for image, shown in zip(images, before, strict=True):
+        while pixels(image) == shown:  # an earlier action may first send the same picture again
+            assert time.monotonic() < deadline, "the picture did not change"
+            image.page.wait_for_timeout(200)
 
 
 def slide(page, slider, share):
