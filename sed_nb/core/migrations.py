@@ -29,7 +29,7 @@ def _unnested(content: Content) -> Content:
 
 
 MIGRATIONS: dict[str, list[Callable[[Content], Content]]] = {
-    "decoder.json": [lambda content: {"gated": "clips"} | content],
+    "decoder.json": [lambda content: {"gated": "clips", "edges": "frames"} | content],
     "detector.json": [_unnested, _without_digest],
     "separator.json": [_without_digest],
     "recordings.json": [_without_digest, lambda content: {"collar": 0.2} | content],

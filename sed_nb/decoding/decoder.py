@@ -25,12 +25,22 @@ from ..scoring.matching import EventArrays
 
 
 # %% ../../nbs/decoding/decoder.ipynb #05ddcac0
+def _crossings(scores: FrameScores, boundary: NDArray, label: NDArray, level: NDArray) -> NDArray:
+    """Frames from each `boundary` to where its class crosses the `level`; 0 if it does not there."""
+    sides = (boundary - 1).clip(min=0), boundary.clip(max=len(scores.values) - 1)
+    before, after = (scores.values[side, label] - level for side in sides)
+    crosses = (before * after < 0) & ~np.isin(boundary, scores.bounds)
+    return np.divide(before, before - after, np.full(len(label), 0.5), where=crosses) - 0.5
+
+
+# %% ../../nbs/decoding/decoder.ipynb #16885470
 class Runs(NamedTuple):
     """Stretches of active frames. `start` and `stop` index the frames of all recordings."""
 
     label: NDArray[np.int64]
     start: NDArray[np.int64]
     stop: NDArray[np.int64]
+    shifts: NDArray[np.float64]  # (runs, 2): frames from those boundaries to the onset and offset
 
     @classmethod
     def find(cls, active: NDArray[np.bool_], bounds: NDArray[np.int64]) -> "Runs":
@@ -39,7 +49,12 @@ class Runs(NamedTuple):
         joined[:, 1:-1] = active[:, 1:] & active[:, :-1]
         joined[:, bounds] = False
         label, start = np.divmod(np.flatnonzero(active & ~joined[:, :-1]), active.shape[1])
-        return cls(label, start, np.flatnonzero(active & ~joined[:, 1:]) % active.shape[1] + 1)
+        stop = np.flatnonzero(active & ~joined[:, 1:]) % active.shape[1] + 1
+        return cls(label, start, stop, np.zeros((len(label), 2)))
+
+    def later(self, frames: int) -> "Runs":
+        """The same runs, indexed from so many `frames` earlier."""
+        return self._replace(start=self.start + frames, stop=self.stop + frames)
 
     def totals(self, values: NDArray) -> NDArray[np.float64]:
         """Each run's sum of the (frames, classes) `values`."""
@@ -59,7 +74,10 @@ class Runs(NamedTuple):
     def events(self, scores: AnyScores) -> EventArrays:
         """The runs in seconds, on the recordings and the grid of `scores`."""
         recording = scores.bounds.searchsorted(self.start, "right") - 1
-        onset, offset = (scores.times(recording, edge).round(3) for edge in (self.start, self.stop))
+        edges = np.stack([scores.times(recording, edge) for edge in (self.start, self.stop)])
+        frames = self.stop - self.start  # a single frame is not moved, and so keeps a length
+        hop = (edges[1] - edges[0]) / frames * (frames > 1)
+        onset, offset = (edges + self.shifts.T * hop).round(3)
         return EventArrays(recording, self.label, onset, offset)
 
     def table(self, scores: AnyScores, totals: NDArray) -> pd.DataFrame:
@@ -85,6 +103,7 @@ class DecoderSettings:
     gates: tuple[float, ...]  # 0 lets everything through
     passes: Literal[1, 2] = 1  # of the median filter
     gated: Literal["clips", "events"] = "clips"  # what the gates judge
+    edges: Literal["frames", "interpolated"] = "frames"
 
     def __post_init__(self) -> None:
         if not len(self.thresholds) == len(self.windows) == len(self.gates):
@@ -97,6 +116,8 @@ class DecoderSettings:
             raise UserError("A decoder filters in 1 or 2 passes.")
         if self.gated not in ("clips", "events"):
             raise UserError('A decoder\'s gates judge "clips" or "events".')
+        if self.edges not in ("frames", "interpolated"):
+            raise UserError('A decoder\'s edges are "frames" or "interpolated".')
 
     @property
     def clip_gates(self) -> tuple[float, ...]:
@@ -137,8 +158,8 @@ class Decoder(DecoderSettings):
     """Turns predictions into events, with a threshold, a window and a gate for each class."""
 
     def reach(self, grid: TimeGrid) -> int:
-        """How many frames away a score can still change a decision."""
-        return self.passes * int(grid.length(max(self.windows)) // 2)
+        """How many frames away a score can still change a decision or an edge."""
+        return max(1, self.passes * int(grid.length(max(self.windows)) // 2))
 
     def filtered(self, predictions: Predictions, detail: str | None = None) -> FrameScores:
         """The scores that meet the threshold: through any clip gates, blended and median-filtered."""
@@ -165,7 +186,15 @@ class Decoder(DecoderSettings):
         runs = Runs.find(self.active(gated, median), gated.bounds)
         if any(self.event_gates):
             runs, _ = runs.passing(self.event_gates, runs.totals(gated.values))
-        return runs
+        return self.with_edges(runs, gated)
+
+    def with_edges(self, runs: Runs, gated: FrameScores) -> Runs:
+        """The `runs` of the `gated` scores, with their edges where this decoder puts them."""
+        if self.edges == "frames":
+            return runs
+        level = np.array(self.thresholds)[runs.label]
+        shifts = [_crossings(gated, edge, runs.label, level) for edge in (runs.start, runs.stop)]
+        return runs._replace(shifts=np.stack(shifts, 1))
 
     def arrays(self, predictions: Predictions) -> EventArrays:
         """The events in the form that is quickest to score."""
@@ -184,8 +213,8 @@ def write_decoder(decoder: Decoder, classes: Sequence[str], folder: Path) -> Non
     """Write `decoder.json`."""
     rows = zip(classes, decoder.thresholds, decoder.windows, decoder.gates, strict=True)
     settings = {name: {"threshold": t, "window": w, "gate": g} for name, t, w, g in rows}
-    content = {"passes": decoder.passes, "gated": decoder.gated, "classes": settings}
-    write_json(folder / "decoder.json", content)
+    content = {"passes": decoder.passes, "gated": decoder.gated, "edges": decoder.edges}
+    write_json(folder / "decoder.json", content | {"classes": settings})
 
 
 def read_decoder(classes: Sequence[str], folder: Path) -> Decoder:
@@ -196,4 +225,6 @@ def read_decoder(classes: Sequence[str], folder: Path) -> Decoder:
             tuple(float(content["classes"][name][setting]) for name in classes)
             for setting in ("threshold", "window", "gate")
         )
-        return Decoder(thresholds, windows, gates, content["passes"], content["gated"])
+        return Decoder(
+            thresholds, windows, gates, *(content[n] for n in ("passes", "gated", "edges"))
+        )

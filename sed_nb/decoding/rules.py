@@ -17,6 +17,7 @@ __all__ = [
 
 # %% ../../nbs/decoding/rules.ipynb #8cc6a46d
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -112,7 +113,8 @@ def spacing_decoder(events: pd.DataFrame, classes: Sequence[str], grid: TimeGrid
         for ends, untimed in [([short, 0.1], 0.4), ([0.7, 0.3], 0.5)]
     )
     seconds = np.nan_to_num(seconds, nan=BASELINE_WINDOW).clip(max=3.2)
-    return Decoder(thresholds, odd_windows(seconds, grid), gates, gated="events")
+    decoder = Decoder(thresholds, odd_windows(seconds, grid), gates, gated="events")
+    return replace(decoder, edges="interpolated") if grid.time_scale < 1 else decoder
 
 
 # %% ../../nbs/decoding/rules.ipynb #3955ddd3

@@ -70,20 +70,24 @@ def _decode_part(
     classes: Sequence[str],
     grid: TimeGrid,
 ) -> NDArray:
-    """Rows of class, start, stop and total score, for the runs between frames `first` and `stop`."""
+    """Rows of class, start, stop, total score and shifts, for the runs between frames `first` and `stop`."""
     origin, gated = held[0].start, as_predictions(held, classes, grid).timeline(decoder.clip_gates)
     part = slice(first - origin, stop - origin)
     runs = Runs.find(decoder.active(gated)[:, part], np.array([0, stop - first]))
     totals = runs.totals(gated.values[part])
-    return np.column_stack([runs.label, runs.start + first, runs.stop + first, totals])
+    runs = decoder.with_edges(runs.later(part.start), gated).later(origin)
+    return np.column_stack([runs.label, runs.start, runs.stop, totals, runs.shifts])
 
 
 def _join(rows: NDArray) -> tuple[Runs, NDArray]:
-    label, start, stop, totals = rows[np.lexsort((rows[:, 1], rows[:, 0]))].T
+    label, start, stop, totals, *shifts = rows[np.lexsort((rows[:, 1], rows[:, 0]))].T
     continues = np.zeros(len(rows) + 1, bool)
     continues[1:-1] = (label[1:] == label[:-1]) & (start[1:] == stop[:-1])
     opens, closes = ~continues[:-1], ~continues[1:]
-    runs = Runs(*(column.astype(np.int64) for column in (label[opens], start[opens], stop[closes])))
+    label, start, stop = (
+        own.astype(np.int64) for own in (label[opens], start[opens], stop[closes])
+    )
+    runs = Runs(label, start, stop, np.column_stack([shifts[0][opens], shifts[1][closes]]))
     return runs, np.bincount(opens.cumsum() - 1, totals)
 
 

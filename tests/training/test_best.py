@@ -140,3 +140,12 @@ def test_a_run_gates_events_unless_its_decoder_file_is_silent(train):
     path.write_text(json.dumps(content | {"gated": "frames"}))
     with pytest.raises(UserError, match="decoder.json.*clips.*events"):
         sed_nb.load(run.folder)
+
+
+def test_fine_frames_have_interpolated_edges_unless_the_decoder_file_is_silent(train):
+    run = train(**SMALLEST, resolution=0.01)
+    assert sed_nb.load(run.folder).decoder.edges == "interpolated"
+    content = json.loads((path := run.folder / "decoder.json").read_text())
+    del content["edges"]
+    path.write_text(json.dumps(content))
+    assert sed_nb.load(run.folder).decoder.edges == "frames"

@@ -84,9 +84,8 @@ def _first_decoder(decoders: Sequence[Decoder], method: str, decoding: str) -> D
     if method == "median":
         middle[1:] = 0
     thresholds, windows, gates = map(tuple, middle.tolist())
-    return Decoder(
-        thresholds, windows, gates, min(own.passes for own in decoders), decoders[0].gated
-    )
+    passes, edges = min(own.passes for own in decoders), min(own.edges for own in decoders)
+    return Decoder(thresholds, windows, gates, passes, decoders[0].gated, edges)
 
 
 # %% ../../../nbs/training/fuse/fuse.ipynb #d3e47826
