@@ -69,7 +69,7 @@ class Runs(NamedTuple):
     def passing(self, gates: ArrayLike, totals: NDArray) -> tuple["Runs", NDArray]:
         """The runs whose confidence reaches their class's gate, and their totals."""
         kept = self.confidences(totals) >= np.asarray(gates)[self.label]
-        return Runs(*(column[kept] for column in self)), totals[kept]
+        return Runs._make(column[kept] for column in self), totals[kept]
 
     def events(self, scores: AnyScores) -> EventArrays:
         """The runs in seconds, on the recordings and the grid of `scores`."""
