@@ -29,11 +29,14 @@ for name, settings in RUNS.items():
 """
 # What the first release could not do.
 COMBINE = """
-import signal
+import numpy, signal
 from sed_nb.training import loop
 from sed_nb.training.separation import train_separator
 from sed_nb.training.train import train
 
+run = sed_nb.open_run("barely_trained")  # which detects something if half of its scores pass
+middle = float(numpy.median(run.split().predictions.frame_scores))
+run.with_decoder(run.decoder.changed([0, 1], middle, gate=middle), "tuning", "best")
 sed_nb.fuse(["guided", "mean_teacher"], "ensemble")
 train_separator({"dataset": RUNS["guided"]["dataset"], "steps": 2, "run_dir": "separator"})
 sed_nb.train(**RUNS["guided"], separator="separator", run_dir="separated")
@@ -73,8 +76,11 @@ def first(few, python, tmp_path_factory):
 def second(few, python, tmp_path_factory):
     runs = {recipe: small(few, recipe) for recipe in ("guided", "mean_teacher")}
     runs |= {f"paper_{recipe}": paper(few, recipe) for recipe in runs}
-    runs["best"] = small(few, "best") | {"members": 2, "augment": "warp", "decoding": "nudged"}
-    runs["best"] |= {"learning_rate": 0.05}  # so that it detects something by then
+    runs["barely_trained"] = small(few, "best") | {
+        "members": 2,
+        "augment": "warp",
+        "decoding": "nudged",
+    }
     return run_release(SECOND, TRAIN + COMBINE, runs, tmp_path_factory.mktemp("second"), python)
 
 

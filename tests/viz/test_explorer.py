@@ -132,9 +132,8 @@ def test_comparing_runs(tiny_run, project):
     view = CompareView(tiny_run)
     assert "tune_on" in view.settings.value and "seed" not in view.settings.value
     figure = view.differences.figure()
-    assert (
-        f"{-tiny_run.metrics['event_f1']:+.3f}" in figure.axes[0].get_legend().texts[0].get_text()
-    )
+    change = 0 - tiny_run.metrics["event_f1"]  # which is never minus zero
+    assert f"deaf: {change:+.3f}" in figure.axes[0].get_legend().texts[0].get_text()
     assert "tuned on these same" in figure.texts[1].get_text()
     titles = [ax.get_title("left") for ax in view.picture.figure().axes]
     assert {"tiny", "deaf"} <= set(titles)
